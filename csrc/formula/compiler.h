@@ -1,0 +1,20 @@
+#pragma once
+
+// Code that is compiled once for each instruction set lives in a namespace of that name, so the
+// linker cannot give a baseline caller the AVX-512 copy of an inline function.
+#ifndef MYOPS_ISA
+#define MYOPS_ISA baseline
+#endif
+
+#ifdef __CUDACC__
+#define MYOPS_INLINE __host__ __device__ __forceinline__
+#define MYOPS_COLD __host__ __device__ __noinline__
+#define MYOPS_UNROLL _Pragma("unroll")
+#else
+#define MYOPS_INLINE __attribute__((always_inline)) inline
+#define MYOPS_COLD __attribute__((noinline, cold))
+#define MYOPS_UNROLL _Pragma("GCC unroll 64")
+#endif
+
+#define MYOPS_HOST_INLINE __attribute__((always_inline)) inline
+#define MYOPS_API __attribute__((visibility("default")))

@@ -1,0 +1,19 @@
+// All that a formula header needs. A formula is a struct with these members:
+//
+//   signature      "name(inputs; parameters)", as in "gaussian(x; mean=0, sigma=1)"
+//   apply(...)     the formula, on `auto` arguments in the signature's order
+//
+// and, if it needs them:
+//
+//   domain         what parameters given as numbers must satisfy, as in "sigma > 0, shift != 0"
+//   zero_absorbs   true if 0 * inf and 0 / 0 mean 0 in it, which gives it limits at infinity
+//   Slope          a struct whose apply(result, parameters...) is the derivative. Autograd then
+//                  keeps the result in place of the input, within the Slope's own `domain`
+//   builtin        the ATen operator that serves integer and complex tensors
+//   fused_orders   the highest derivative in the input that gets a kernel, if not 4
+//   initial        its module's values for parameters with no default, as in "alpha=1"
+//   channel_dim    the default `dim` of its module, if not -1
+#pragma once
+
+#include <myops/formula/functions.h>
+#include <myops/formula/real.h>

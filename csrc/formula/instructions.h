@@ -1,0 +1,121 @@
+// The few operations that vector extensions cannot spell. Each has a portable form, lane by lane,
+// and overloads for the registers that the compiler's flags allow.
+#pragma once
+
+#include <myops/formula/compiler.h>
+
+#include <cstdint>
+#include <type_traits>
+
+#if defined(__CUDACC__)
+#elif defined(__AVX2__)
+#include <immintrin.h>
+#elif defined(__SSE2__)
+#include <emmintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+namespace myops::inline MYOPS_ISA::instructions {
+
+#if defined(__FMA__) || defined(__aarch64__) || defined(__CUDACC__)
+inline constexpr bool kHasFma = true;
+#else
+inline constexpr bool kHasFma = false;
+#endif
+
+template <class T, int N>
+struct RegisterOf {
+  // NOLINTNEXTLINE(modernize-use-using): GCC drops the attribute from a dependent alias.
+  typedef T type __attribute__((vector_size(N * sizeof(T))));
+};
+template <class T>
+struct RegisterOf<T, 1> {
+  using type = T;
+};
+template <class T, int N>
+using Register = typename RegisterOf<T, N>::type;
+
+template <class R>
+inline constexpr int kLanesOf = sizeof(R) / sizeof(R{}[0]);
+
+MYOPS_INLINE float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+MYOPS_INLINE double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+MYOPS_INLINE float sqrt(float x) { return __builtin_sqrtf(x); }
+MYOPS_INLINE double sqrt(double x) { return __builtin_sqrt(x); }
+MYOPS_INLINE bool any(bool mask) { return mask; }
+
+template <class R>
+MYOPS_INLINE R fma(R a, R b, R c) {
+  for (int i = 0; i < kLanesOf<R>; ++i) a[i] = fma(a[i], b[i], c[i]);
+  return a;
+}
+
+template <class R>
+MYOPS_INLINE R sqrt(R x) {
+  for (int i = 0; i < kLanesOf<R>; ++i) x[i] = sqrt(x[i]);
+  return x;
+}
+
+#if defined(__CUDACC__)
+#elif defined(__SSE2__)
+MYOPS_INLINE Register<float, 4> sqrt(Register<float, 4> x) { return _mm_sqrt_ps(x); }
+MYOPS_INLINE Register<double, 2> sqrt(Register<double, 2> x) { return _mm_sqrt_pd(x); }
+MYOPS_INLINE bool any(Register<int32_t, 4> mask) { return _mm_movemask_ps(__m128(mask)) != 0; }
+MYOPS_INLINE bool any(Register<int64_t, 2> mask) { return _mm_movemask_pd(__m128d(mask)) != 0; }
+#ifdef __AVX2__
+MYOPS_INLINE Register<float, 8> fma(Register<float, 8> a, Register<float, 8> b,
+                                    Register<float, 8> c) {
+  return _mm256_fmadd_ps(a, b, c);
+}
+MYOPS_INLINE Register<double, 4> fma(Register<double, 4> a, Register<double, 4> b,
+                                     Register<double, 4> c) {
+  return _mm256_fmadd_pd(a, b, c);
+}
+MYOPS_INLINE Register<float, 8> sqrt(Register<float, 8> x) { return _mm256_sqrt_ps(x); }
+MYOPS_INLINE Register<double, 4> sqrt(Register<double, 4> x) { return _mm256_sqrt_pd(x); }
+MYOPS_INLINE bool any(Register<int32_t, 8> mask) { return _mm256_movemask_ps(__m256(mask)) != 0; }
+MYOPS_INLINE bool any(Register<int64_t, 4> mask) { return _mm256_movemask_pd(__m256d(mask)) != 0; }
+#endif
+#ifdef __AVX512DQ__
+MYOPS_INLINE Register<float, 16> fma(Register<float, 16> a, Register<float, 16> b,
+                                     Register<float, 16> c) {
+  return _mm512_fmadd_ps(a, b, c);
+}
+MYOPS_INLINE Register<double, 8> fma(Register<double, 8> a, Register<double, 8> b,
+                                     Register<double, 8> c) {
+  return _mm512_fmadd_pd(a, b, c);
+}
+// The unmasked forms trip GCC 12's warning about uninitialised values.
+MYOPS_INLINE Register<float, 16> sqrt(Register<float, 16> x) {
+  return _mm512_maskz_sqrt_ps(0xffff, x);
+}
+MYOPS_INLINE Register<double, 8> sqrt(Register<double, 8> x) {
+  return _mm512_maskz_sqrt_pd(0xff, x);
+}
+MYOPS_INLINE bool any(Register<int32_t, 16> mask) {
+  return _mm512_movepi32_mask(__m512i(mask)) != 0;
+}
+MYOPS_INLINE bool any(Register<int64_t, 8> mask) {
+  return _mm512_movepi64_mask(__m512i(mask)) != 0;
+}
+#endif
+#elif defined(__aarch64__)
+MYOPS_INLINE Register<float, 4> fma(Register<float, 4> a, Register<float, 4> b,
+                                    Register<float, 4> c) {
+  return vfmaq_f32(c, a, b);
+}
+MYOPS_INLINE Register<double, 2> fma(Register<double, 2> a, Register<double, 2> b,
+                                     Register<double, 2> c) {
+  return vfmaq_f64(c, a, b);
+}
+#endif
+
+template <class R>
+MYOPS_INLINE bool any(R mask) {
+  bool found = false;
+  for (int i = 0; i < kLanesOf<R>; ++i) found |= mask[i] != 0;
+  return found;
+}
+
+}  // namespace myops::inline MYOPS_ISA::instructions

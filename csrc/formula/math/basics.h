@@ -1,0 +1,73 @@
+// Sign and exponent handling that the other functions are built from. V is a Vec or a Twin.
+#pragma once
+
+#include <myops/formula/vec.h>
+
+namespace myops::inline MYOPS_ISA::math {
+
+template <class V>
+inline constexpr bool kSingle = sizeof(typename V::Element) == sizeof(float);
+
+template <class V>
+inline constexpr int kMantissaBits = kSingle<V> ? 23 : 52;
+template <class V>
+inline constexpr int kExponentBias = kSingle<V> ? 127 : 1023;
+
+// From here up, every number is whole.
+template <class V>
+inline constexpr double kFirstWhole = kSingle<V> ? 0x1p23 : 0x1p52;
+
+// Adding this rounds to a whole number, and leaves that number in the low bits of the sum.
+template <class V>
+inline constexpr double kRounder = 1.5 * kFirstWhole<V>;
+
+inline constexpr double kInfinity = __builtin_huge_val();
+inline constexpr double kNaN = __builtin_nan("");
+
+// The polynomial with these coefficients, lowest order first.
+template <class V>
+MYOPS_INLINE V horner(V x, double first, auto... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return first;
+  } else {
+    return mul_add(horner(x, rest...), x, first);
+  }
+}
+
+template <class V>
+MYOPS_INLINE typename V::Mask is_nan(V x) {
+  return x != x;  // NOLINT(misc-redundant-expression)
+}
+
+template <class V>
+MYOPS_INLINE typename V::Bits sign_bit(V x) {
+  return bits_of(x) & bits_of(V(-0.0));
+}
+
+template <class V>
+MYOPS_INLINE V flip_sign(V x, typename V::Bits sign) {
+  return V::from_bits(bits_of(x) ^ sign);
+}
+
+template <class V>
+MYOPS_INLINE V abs(V x) {
+  return V::from_bits(bits_of(x) & ~bits_of(V(-0.0)));
+}
+
+template <class V>
+MYOPS_INLINE V with_sign_of(V magnitude, V x) {
+  return V::from_bits(bits_of(abs(magnitude)) | sign_bit(x));
+}
+
+template <class V>
+MYOPS_INLINE V sqrt(V x) {
+  return square_root(x);
+}
+
+template <class V>
+MYOPS_INLINE V floor(V x) {
+  const V nearest = with_sign_of((abs(x) + kFirstWhole<V>)-kFirstWhole<V>, x);
+  return select(abs(x) < kFirstWhole<V>, select(x < nearest, nearest - 1, nearest), x);
+}
+
+}  // namespace myops::inline MYOPS_ISA::math

@@ -1,0 +1,126 @@
+// exp, and the functions that are a step away from it. primitives.h states their error bounds.
+#pragma once
+
+#include <myops/formula/math/polynomials.h>
+
+namespace myops::inline MYOPS_ISA::math {
+
+// ln 2 in two parts. The first is short, so its product with an exponent is exact.
+template <class V>
+inline constexpr double kLn2High = kSingle<V> ? 0x1.62e4p-1 : 0x1.62e42fefa38p-1;
+template <class V>
+inline constexpr double kLn2Low = kSingle<V> ? 1.4286068203094173e-06 : 5.497923018708371e-14;
+
+// x = n ln 2 + rest, with n whole and shifted into the place of an exponent.
+template <class V>
+struct Reduced {
+  typename V::Bits exponent;
+  V rest;
+};
+
+template <class V>
+MYOPS_INLINE Reduced<V> reduce_by_ln2(V x) {
+  const V rounded = mul_add(x, 1.4426950408889634, kRounder<V>);
+  const V n = rounded - kRounder<V>;
+  return {bits_of(rounded) << kMantissaBits<V>,
+          mul_add(n, -kLn2Low<V>, mul_add(n, -kLn2High<V>, x))};
+}
+
+// exp(x) where that is normal, 0 below, and garbage above and at NaN. Subnormal results are
+// dropped because narrow Gaussians are full of them, and they slow all that follows.
+template <class V>
+MYOPS_INLINE V exp_without_overflow(V x) {
+  constexpr double kLowest = kSingle<V> ? -87.33654022216797 : -708.3964185322641;
+  const auto [exponent, r] = reduce_by_ln2(x);
+  const V near_one = mul_add(mul_add(exp_polynomial(r), r, 1), r, 1);
+  return select(x < kLowest, V(0), V::from_bits(bits_of(near_one) + exponent));
+}
+
+template <class V>
+MYOPS_INLINE V exp(V x) {
+  constexpr double kHighest = kSingle<V> ? 88.72283172607422 : 709.782712893384;
+  return select(x <= kHighest, exp_without_overflow(x), x + kInfinity);
+}
+
+// For x <= 0. The result is never below x, so `at_least` only passes a NaN on.
+template <class V>
+MYOPS_INLINE V exp_of_negative(V x) {
+  return at_least(x, exp_without_overflow(x));
+}
+
+// exp(-z^2 / 2). Squaring z has already cost z^2 / 4 epsilon, so an exact reduction would be
+// wasted.
+template <class V>
+MYOPS_INLINE V bell(V z) {
+  constexpr double kToBase2 = -0.7213475204444817;
+  constexpr double kLargest = kSingle<V> ? 174.67308044433594 : 1416.7928370645282;
+  const V squared = z * z;
+  const V rounded = mul_add(squared, kToBase2, kRounder<V>);
+  const V n = rounded - kRounder<V>;
+  const V f = mul_add(squared, kToBase2, -n);
+  const auto y =
+      bits_of(mul_add(exp2_polynomial(f), f, 1)) + (bits_of(rounded) << kMantissaBits<V>);
+  return at_least(n, select(kLargest < squared, V(0), V::from_bits(y)));
+}
+
+// scale * expm1(x), for a power of two `scale` and an x that keeps scale * 2^n normal.
+template <class V>
+MYOPS_INLINE V scaled_expm1(V x, double scale) {
+  const auto [exponent, r] = reduce_by_ln2(x);
+  const V power = V::from_bits(bits_of(V(scale)) + exponent);
+  return mul_add(power, mul_add(exp_polynomial(r), r * r, r), power - scale);
+}
+
+template <class V>
+MYOPS_INLINE V expm1(V x) {
+  // Working at half scale keeps 2^n finite for as long as the result is.
+  const V half = scaled_expm1(at_most(at_least(x, -40), kSingle<V> ? 89 : 710), 0.5);
+  return half + half;
+}
+
+template <class V>
+MYOPS_INLINE V tanh(V x) {
+  const V magnitude = abs(x);
+  const V t = scaled_expm1(at_most(magnitude + magnitude, 40), 1);
+  // Near 1, subtracting a small quotient rounds once, which the slope 1 - y^2 depends on.
+  const auto near_one = 2 < t;
+  const V quotient = select(near_one, V(2), t) / (t + 2);
+  return flip_sign(select(near_one, 1 - quotient, quotient), sign_bit(x));
+}
+
+template <class V>
+MYOPS_INLINE V exp_of_minus_abs(V x) {
+  return exp_of_negative(V::from_bits(bits_of(x) | bits_of(V(-0.0))));
+}
+
+template <class V>
+MYOPS_INLINE V sigmoid(V x) {
+  const V e = exp_of_minus_abs(x);
+  return select(x < 0, e, V(1)) / (1 + e);
+}
+
+// sigmoid(x) * (1 - sigmoid(x)), without the cancellation.
+template <class V>
+MYOPS_INLINE V sigmoid_slope(V x) {
+  const V e = exp_of_minus_abs(x);
+  return e / mul_add(e, 2 + e, 1);
+}
+
+// Past 80 the other exponential is lost in rounding, and exp(x) overflows before the result does.
+template <class V>
+MYOPS_INLINE V sinh(V x) {
+  const V a = abs(x);
+  const auto large = 80 < a;
+  const V t = expm1(select(large, 0.5 * a, a));
+  return flip_sign(select(large, (0.5 * t) * t, 0.5 * (t + t / (t + 1))), sign_bit(x));
+}
+
+template <class V>
+MYOPS_INLINE V cosh(V x) {
+  const V a = abs(x);
+  const auto large = 80 < a;
+  const V e = exp(select(large, 0.5 * a, a));
+  return select(large, (0.5 * e) * e, mul_add(e, 0.5, 0.5 / e));
+}
+
+}  // namespace myops::inline MYOPS_ISA::math

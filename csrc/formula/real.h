@@ -1,0 +1,59 @@
+// The number type that kernels run a formula on.
+#pragma once
+
+#include <myops/formula/math/basics.h>
+#include <myops/formula/math/logarithm.h>
+
+namespace myops::formula {
+
+// With kZeroAbsorbs, a zero factor or numerator gives zero even beside an infinity or a NaN.
+template <class V, bool kZeroAbsorbs = false>
+struct Real {
+  static constexpr int kLevel = 0;
+
+  struct Condition {
+    typename V::Mask mask;
+    MYOPS_INLINE friend Condition operator&(Condition a, Condition b) { return {a.mask & b.mask}; }
+    MYOPS_INLINE friend Condition operator|(Condition a, Condition b) { return {a.mask | b.mask}; }
+    MYOPS_INLINE friend Condition operator~(Condition a) { return {~a.mask}; }
+  };
+
+  V lanes;
+
+  Real() = default;
+  MYOPS_INLINE Real(V value) : lanes(value) {}
+  MYOPS_INLINE Real(math::Literal auto value) : lanes(value) {}
+
+  template <class Primitive>
+  [[nodiscard]] MYOPS_INLINE Real apply() const {
+    return Primitive::compute(lanes);
+  }
+
+  MYOPS_INLINE friend Real operator+(Real a, Real b) { return a.lanes + b.lanes; }
+  MYOPS_INLINE friend Real operator-(Real a, Real b) { return a.lanes - b.lanes; }
+  MYOPS_INLINE friend Real operator-(Real a) { return -a.lanes; }
+  MYOPS_INLINE friend Real operator*(Real a, Real b) {
+    const V product = a.lanes * b.lanes;
+    if constexpr (kZeroAbsorbs) return select((a.lanes == 0) | (b.lanes == 0), V(0), product);
+    return product;
+  }
+  MYOPS_INLINE friend Real operator/(Real a, Real b) {
+    const V quotient = a.lanes / b.lanes;
+    if constexpr (kZeroAbsorbs) return select(a.lanes == 0, V(0), quotient);
+    return quotient;
+  }
+
+  MYOPS_INLINE friend Condition operator<(Real a, Real b) { return {a.lanes < b.lanes}; }
+  MYOPS_INLINE friend Condition operator<=(Real a, Real b) { return {a.lanes <= b.lanes}; }
+  MYOPS_INLINE friend Condition operator>(Real a, Real b) { return {b.lanes < a.lanes}; }
+  MYOPS_INLINE friend Condition operator>=(Real a, Real b) { return {b.lanes <= a.lanes}; }
+  MYOPS_INLINE friend Condition operator==(Real a, Real b) { return {a.lanes == b.lanes}; }
+  MYOPS_INLINE friend Condition operator!=(Real a, Real b) { return {a.lanes != b.lanes}; }
+
+  MYOPS_INLINE friend Real where(Condition c, Real a, Real b) {
+    return select(c.mask, a.lanes, b.lanes);
+  }
+  MYOPS_INLINE friend Real pow(Real a, Real b) { return math::pow(a.lanes, b.lanes); }
+};
+
+}  // namespace myops::formula
