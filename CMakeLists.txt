@@ -1,0 +1,124 @@
+cmake_minimum_required(VERSION 3.25)
+project(myops VERSION 0.1.0 LANGUAGES CXX)
+
+option(MYOPS_BUILD_PYTHON "Build the Python package's extension module" OFF)
+option(MYOPS_BUILD_TESTS "Build the GoogleTest programs and the portable 16-lane kernels" OFF)
+option(MYOPS_WERROR "Treat compiler warnings as errors" OFF)
+set(MYOPS_CUDA "" CACHE STRING "0: CPU only. 1: CUDA is required. Empty: CUDA if nvcc is found")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type" FORCE)
+endif()
+find_program(MYOPS_CCACHE ccache)
+if(PROJECT_IS_TOP_LEVEL AND MYOPS_CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER "${MYOPS_CCACHE}")
+  set(CMAKE_CUDA_COMPILER_LAUNCHER "${MYOPS_CCACHE}")
+endif()
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+
+include(CMakePackageConfigHelpers)
+include(cmake/myopsTorch.cmake)
+_myops_find_torch()
+if(MYOPS_TORCH_VERSION VERSION_LESS 2.10)
+  message(FATAL_ERROR "myops needs torch 2.10 or newer, but found ${MYOPS_TORCH_VERSION}.")
+endif()
+include(cmake/myopsCuda.cmake)
+include(cmake/myopsActivations.cmake)
+
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi>")
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${MYOPS_WERROR})
+
+# The catalogue: one header for each operator.
+set(MYOPS_OPERATORS gaussian)
+list(TRANSFORM MYOPS_OPERATORS REPLACE ".+" "${PROJECT_SOURCE_DIR}/csrc/activations/\\0.h"
+     OUTPUT_VARIABLE MYOPS_FORMULAS)
+
+# Reading torch's headers takes far longer than compiling our code, so the sources that include
+# them are compiled in a few groups.
+function(add_group group)
+  list(TRANSFORM ARGN PREPEND csrc/)
+  target_sources(myops PRIVATE ${ARGN})
+  set_source_files_properties(${ARGN} PROPERTIES UNITY_GROUP ${group})
+endfunction()
+
+add_library(myops SHARED
+  csrc/formula/graph.cpp
+  csrc/pointwise/cpu/run.cpp
+  csrc/pointwise/cpu/sums.cpp
+  csrc/pointwise/cpu/tiling.cpp
+  csrc/runtime/capability.cpp
+  csrc/runtime/parallel.cpp)
+set_target_properties(myops PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+add_group(autograd
+  pointwise/glue/autograd.cpp
+  pointwise/glue/node.cpp
+  runtime/destination.cpp
+  runtime/tensors.cpp)
+add_group(glue
+  api/invoke.cpp
+  pointwise/cuda/run.cpp
+  pointwise/glue/backend.cpp
+  pointwise/glue/call.cpp
+  pointwise/glue/decompose.cpp
+  pointwise/glue/formula.cpp
+  pointwise/glue/kernels.cpp
+  pointwise/glue/library.cpp
+  pointwise/glue/operator.cpp
+  pointwise/glue/registration.cpp
+  pointwise/glue/signature.cpp
+  pointwise/glue/term.cpp)
+add_library(myops::myops ALIAS myops)
+
+if(MYOPS_BUILD_TESTS AND "avx2" IN_LIST MYOPS_ISAS)
+  set_target_properties(myops PROPERTIES MYOPS_EXTRA_ISAS portable16)
+  set_source_files_properties(
+    csrc/pointwise/cpu/run.cpp csrc/runtime/capability.cpp
+    "${PROJECT_BINARY_DIR}/myops_sources/definitions.cpp"
+    PROPERTIES COMPILE_DEFINITIONS MYOPS_WITH_PORTABLE16)
+endif()
+
+# Sources include one another as <myops/...>, the name that csrc has once it is installed.
+file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/include")
+file(CREATE_LINK "${PROJECT_SOURCE_DIR}/csrc" "${PROJECT_BINARY_DIR}/include/myops" SYMBOLIC)
+target_include_directories(myops PUBLIC
+  "$<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include;${PROJECT_BINARY_DIR}/generated>"
+  "$<INSTALL_INTERFACE:include>")
+
+_myops_add_for_each_isa(myops staging "#include <myops/pointwise/cpu/staging_kernels.h>")
+_myops_add_formulas(myops myops "${PROJECT_BINARY_DIR}/generated/myops/operators"
+                    ${MYOPS_HAS_CUDA} ${MYOPS_FORMULAS})
+target_compile_definitions(myops PRIVATE MYOPS_CATALOGUE)
+target_link_libraries(myops PRIVATE myops::torch_cpu INTERFACE myops::torch)
+target_link_options(myops PRIVATE "LINKER:--no-undefined" "LINKER:-z,nodelete")
+_myops_keep_linked(myops)
+set_target_properties(myops PROPERTIES
+  MYOPS_HAS_CUDA ${MYOPS_HAS_CUDA}
+  EXPORT_PROPERTIES MYOPS_HAS_CUDA
+  INSTALL_RPATH "$ORIGIN/../../torch/lib"
+  INSTALL_RPATH_USE_LINK_PATH ON)
+if(MYOPS_HAS_CUDA)
+  target_include_directories(myops SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  target_link_libraries(myops PRIVATE "${MYOPS_TORCH_ROOT}/lib/libc10_cuda.so")
+endif()
+
+set(package lib/cmake/myops)
+configure_package_config_file(cmake/myopsConfig.cmake.in myopsConfig.cmake
+                              INSTALL_DESTINATION ${package})
+write_basic_package_version_file(myopsConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(TARGETS myops EXPORT myopsTargets LIBRARY DESTINATION lib)
+install(EXPORT myopsTargets NAMESPACE myops:: DESTINATION ${package})
+install(DIRECTORY csrc/ "${PROJECT_BINARY_DIR}/generated/myops/" DESTINATION include/myops
+        FILES_MATCHING PATTERN "*.h" PATTERN "*.cuh" PATTERN python EXCLUDE PATTERN glue EXCLUDE)
+install(FILES
+  "${PROJECT_BINARY_DIR}/myopsConfig.cmake" "${PROJECT_BINARY_DIR}/myopsConfigVersion.cmake"
+  cmake/myopsActivations.cmake cmake/myopsFormula.cmake cmake/myopsKernels.cmake
+  cmake/myopsTorch.cmake cmake/definitions.cpp.in cmake/operator.h.in
+  DESTINATION ${package})
+
+if(MYOPS_BUILD_PYTHON)
+  add_subdirectory(csrc/python)
+endif()
+if(MYOPS_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

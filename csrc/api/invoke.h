@@ -1,0 +1,35 @@
+// Calls a pointwise operator through the dispatcher, choosing the overload that fits its arguments.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
+#include <myops/formula/compiler.h>
+#include <myops/runtime/writes.h>
+
+namespace myops {
+
+// A number or a tensor. `std::nullopt` stands for a parameter that defaults to another.
+struct Parameter {
+  Parameter(at::Tensor tensor) : value(std::move(tensor)) {}
+  Parameter(const c10::Scalar& number) : value(number) {}
+  template <class Number, std::enable_if_t<std::is_arithmetic_v<Number>, int> = 0>
+  Parameter(Number number) : value(c10::Scalar(number)) {}
+  Parameter(std::optional<double> number) : value(number) {}
+  Parameter(std::nullopt_t /*absent*/) {}
+
+  c10::IValue value;
+};
+
+namespace pointwise {
+
+class Operator;
+
+// `name` is qualified, as in "myops::gaussian".
+MYOPS_API const Operator& find_operator(std::string_view name);
+
+// `arguments` are the inputs and then the parameters, in the order of the operator's signature.
+MYOPS_API at::Tensor invoke(const Operator& op, c10::ArrayRef<Parameter> arguments,
+                            Writes writes = Writes::fresh, const at::Tensor& out = {});
+
+}  // namespace pointwise
+}  // namespace myops

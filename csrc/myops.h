@@ -1,0 +1,5 @@
+// The C++ interface: every operator's function, functional form and module.
+#pragma once
+
+#include <myops/operators/myops.h>
+#include <myops/runtime/capability.h>

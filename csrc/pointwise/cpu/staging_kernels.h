@@ -1,0 +1,123 @@
+// The functions of the Staging table, compiled once for each instruction set.
+#pragma once
+
+#include <myops/pointwise/cpu/staging.h>
+#include <myops/runtime/capability.h>
+#include <myops/runtime/convert.h>
+
+namespace myops::inline MYOPS_ISA::staging {
+namespace {
+
+using math::load_widened;
+using math::Native;
+using math::store_narrowed;
+using pointwise::cpu::Tile;
+
+Tile flattened(Tile tile) {
+  if (tile.row_stride != tile.columns * tile.column_stride) return tile;
+  return {tile.columns * tile.rows, 1, tile.column_stride, 0};
+}
+
+// Covers a row of at least N elements with registers. The last overlaps the one before it.
+template <int N>
+MYOPS_INLINE void cover(int64_t length, auto move) {
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < length - N; i += N) move(i);
+  move(length - N);
+}
+
+template <class Stored>
+void gather(void* buffer, const void* tensor, Tile tile) {
+  using V = Native<ComputeOf<Stored>>;
+  constexpr int N = V::kLanes;
+  const auto [columns, rows, stride, row_stride] = flattened(tile);
+  auto* to = static_cast<ComputeOf<Stored>*>(buffer);
+  const auto* from = static_cast<const Stored*>(tensor);
+  for (int64_t row = 0; row < rows; ++row, to += columns, from += row_stride) {
+    if (stride == 0) {
+      const V value = load_widened<1>(from).lanes;
+      for (int64_t i = 0; i < columns; i += N) value.store(to + i);
+    } else if (stride == 1 && columns >= N) {
+      cover<N>(columns, [=](int64_t i) { load_widened<N>(from + i).store(to + i); });
+    } else {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < columns; ++i) to[i] = load_widened<1>(from + i * stride).lanes;
+    }
+  }
+}
+
+template <class Stored>
+void scatter(const void* buffer, void* tensor, Tile tile) {
+  using V = Native<ComputeOf<Stored>>;
+  const auto [columns, rows, stride, row_stride] = flattened(tile);
+  const auto* from = static_cast<const ComputeOf<Stored>*>(buffer);
+  auto* to = static_cast<Stored*>(tensor);
+  for (int64_t row = 0; row < rows; ++row, from += columns, to += row_stride) {
+    if (stride == 1 && columns >= V::kLanes) {
+      cover<V::kLanes>(columns, [=](int64_t i) { store_narrowed(V::load(from + i), to + i); });
+    } else {
+      for (int64_t i = 0; i < columns; ++i) store_narrowed<1>(from[i], to + i * stride);
+    }
+  }
+}
+
+template <class T>
+double sum_of(const T* values, int64_t count) {
+  using V = math::Repeated<Native<T>, 4>;
+  double sum = 0;
+  int64_t i = 0;
+  if (count >= V::kLanes) {
+    V sums = 0;
+    for (; i + V::kLanes <= count; i += V::kLanes) sums = sums + V::load(values + i);
+    const auto folded = (sums.low.low + sums.low.high) + (sums.high.low + sums.high.high);
+    for (int lane = 0; lane < Native<T>::kLanes; ++lane) sum += folded.lanes[lane];
+  }
+  for (; i < count; ++i) sum += values[i];
+  return sum;
+}
+
+// Sums within one tile may be in T. Across tiles they are in double.
+template <class T>
+void accumulate(const void* buffer, double* sums, Tile tile) {
+  using V = Native<T>;
+  using Wide = Native<double>;
+  const auto [columns, rows, stride, row_stride] = flattened(tile);
+  const auto* from = static_cast<const T*>(buffer);
+  if (stride == 0) {
+    for (int64_t row = 0; row < rows; ++row) {
+      sums[row * row_stride] += sum_of(from + row * columns, columns);
+    }
+    return;
+  }
+  int64_t done = 0;
+  if (stride == 1 && (rows == 1 || row_stride == 0)) {
+    for (; done + V::kLanes <= columns; done += V::kLanes) {
+      V column = V::load(from + done);
+      for (int64_t row = 1; row < rows; ++row)
+        column = column + V::load(from + row * columns + done);
+      double wide[V::kLanes];
+      column.template to<double>().store(wide);
+      for (int i = 0; i < V::kLanes; i += Wide::kLanes) {
+        (Wide::load(sums + done + i) + Wide::load(wide + i)).store(sums + done + i);
+      }
+    }
+  }
+  for (int64_t row = 0; done < columns && row < rows; ++row) {
+    for (int64_t i = done; i < columns; ++i) {
+      sums[row * row_stride + i * stride] += from[row * columns + i];
+    }
+  }
+}
+
+}  // namespace
+}  // namespace myops::inline MYOPS_ISA::staging
+
+template <>
+constinit const myops::pointwise::cpu::Staging
+    myops::IsaTable<myops::pointwise::cpu::Staging, void, myops::Isa::MYOPS_ISA>::table = {
+        {staging::gather<float>, staging::gather<double>, staging::gather<Float16>,
+         staging::gather<BFloat16>},
+        {staging::scatter<float>, staging::scatter<double>, staging::scatter<Float16>,
+         staging::scatter<BFloat16>},
+        {staging::accumulate<float>, staging::accumulate<double>},
+};

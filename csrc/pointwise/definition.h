@@ -1,0 +1,42 @@
+// All that the glue knows of an operator: a few strings and tables of kernel pointers. It includes
+// no torch header, so an operator's own sources compile in seconds.
+#pragma once
+
+#include <myops/formula/symbol.h>
+#include <myops/pointwise/cpu/table.h>
+#include <myops/pointwise/cuda/table.h>
+#include <myops/runtime/capability.h>
+
+#include <span>
+
+namespace myops::pointwise {
+
+struct FormulaDefinition {
+  formula::Symbol (*record)(const formula::Symbol* arguments);  // Null if there is no formula.
+  const char* domain;
+  bool zero_absorbs;
+};
+
+struct Definition {
+  const char* signature;
+  const char* version;  // Changes whenever the formula does.
+  const char* builtin;
+  FormulaDefinition formula;
+  FormulaDefinition slope;
+  PerIsa<cpu::Table> cpu;
+  const cuda::Table* cuda;  // Null in a build without CUDA.
+};
+
+// The catalogue. CMake writes this function from the list of formula headers.
+std::span<const Definition> definitions_of_myops();
+
+// Adds an operator to a user's namespace, or gives the one of that name a new formula.
+// `definition` must live as long as the process.
+MYOPS_API void register_operator(const char* library, const Definition& definition);
+
+// The same while a library loads, when an exception would abort the process. Returns null, or the
+// reason for a refusal, which stays valid until this thread's next call.
+MYOPS_API const char* try_register_operators(const char* library,
+                                             std::span<const Definition> definitions);
+
+}  // namespace myops::pointwise

@@ -1,0 +1,153 @@
+#include <myops/pointwise/glue/node.h>
+
+#include <algorithm>
+#include <cctype>
+
+namespace myops::pointwise {
+namespace {
+
+using torch::autograd::variable_list;
+
+bool is_value(const Term& term) { return !term.factor.defined(); }
+
+// Out of place, a formula with parameters keeps its input, from which the slope is more accurate.
+bool keeps_result(const Term& term, bool in_place) {
+  const Formula* slope = term.formula->slope.get();
+  if (slope == nullptr || !is_value(term) || !(in_place || term.size() == 1)) return false;
+  return std::none_of(term.arguments.begin() + 1, term.arguments.end(),
+                      [](const Argument& parameter) { return parameter.tensor.defined(); }) &&
+         std::ranges::all_of(slope->domain, [&](const Constraint& constraint) {
+           return constraint.admits(term.arguments[constraint.position].number);
+         });
+}
+
+variable_list backward(Backward::Rule rule, Term term, const at::Tensor& gradient,
+                       c10::IntArrayRef wanted) {
+  variable_list results(term.size() + 1);
+  if (!gradient.defined() || wanted.empty()) return results;
+  if (rule == Backward::Rule::separate) {
+    // The engine sums each result down to its argument's shape.
+    for (const int64_t position : wanted) {
+      const Term pulled = pullback(term, static_cast<int>(position), gradient);
+      const bool is_factor = pulled.formula->graph(pulled.orders).is_constant(1) &&
+                             pulled.factor.scalar_type() == pulled.dtype;
+      results[position] = is_factor ? pulled.factor : derivative(pulled);
+    }
+    return results;
+  }
+  term.factor = gradient;
+  if (rule == Backward::Rule::from_result) {
+    results[0] = derivative(term);
+    return results;
+  }
+  variable_list fused = gradients(term, wanted);
+  for (size_t i = 0; i < wanted.size(); ++i) results[wanted[i]] = std::move(fused[i]);
+  return results;
+}
+
+variable_list backward_from_packed(const variable_list& incoming,
+                                   const torch::autograd::ivalue_list& packed) {
+  return backward(static_cast<Backward::Rule>(packed[kTermArguments].toInt()), unpack(packed),
+                  incoming[0], packed[kTermArguments + 1].toDimVector());
+}
+
+}  // namespace
+
+Backward::Backward(const Term& term, bool in_place) : term_(term) {
+  torch::autograd::edge_list edges(term.size() + 1);
+  uint32_t needed = is_value(term) ? 0 : ~0U;
+  term.for_each_tensor([&](int position, const at::Tensor& tensor) {
+    term_.tensor_at(position).reset();
+    if (!tensor.requires_grad()) return;
+    edges[position] = torch::autograd::impl::gradient_edge(tensor);
+    if (is_value(term)) needed |= term.formula->slope_reads(position);
+  });
+  set_next_edges(std::move(edges));
+
+  if (keeps_result(term, in_place)) {
+    rule_ = Rule::from_result;
+    term_.formula = term.formula->slope.get();
+    return;
+  }
+  // The fused kernel reads every argument. It is worth that only if it needs every input.
+  const uint32_t inputs = (1U << term.formula->signature.inputs) - 1;
+  if (is_value(term) && (needed & inputs) == inputs) {
+    rule_ = Rule::fused;
+    needed = ~0U;
+  }
+  at::Tensor original;
+  term.for_each_tensor([&](int position, const at::Tensor& tensor) {
+    if ((needed >> position & 1) == 0) return;
+    const bool overwritten = in_place && tensor.is_same(term.arguments[0].tensor);
+    if (overwritten && !original.defined()) original = tensor.clone();
+    saved_positions_.push_back(position);
+    saved_.emplace_back(overwritten ? original : tensor, /*is_output=*/false);
+  });
+}
+
+void Backward::save_result(const at::Tensor& result, bool in_place) {
+  if (rule_ != Rule::from_result) return;
+  saved_positions_.push_back(0);
+  saved_.emplace_back(result, /*is_output=*/true, in_place && result.is_view());
+}
+
+// "squared_relu" gives "SquaredReluBackward".
+std::string Backward::name() const {
+  std::string name;
+  bool starts_word = true;
+  for (const unsigned char letter : term_.formula->signature.name) {
+    if (letter != '_') name += static_cast<char>(starts_word ? std::toupper(letter) : letter);
+    starts_word = letter == '_';
+  }
+  return name + "Backward";
+}
+
+void Backward::release_variables() {
+  const std::scoped_lock lock(mutex_);
+  for (auto& variable : saved_) variable.reset_data();
+}
+
+Term Backward::restored() {
+  Term term = term_;
+  for (size_t i = 0; i < saved_.size(); ++i) {
+    term.tensor_at(saved_positions_[i]) = saved_[i].unpack(getptr());
+  }
+  return term;
+}
+
+at::DimVector Backward::wanted() const {
+  at::DimVector positions;
+  for (int i = 0; i <= term_.size(); ++i) {
+    if (task_should_compute_output(i)) positions.push_back(i);
+  }
+  return positions;
+}
+
+variable_list Backward::apply(variable_list&& incoming) {
+  const std::scoped_lock lock(mutex_);
+  return backward(rule_, restored(), incoming[0], wanted());
+}
+
+void Backward::compiled_args(torch::dynamo::autograd::CompiledNodeArgs& args) const {
+  args.collect(term_.formula->key);
+  args.collect(static_cast<int64_t>(rule_));
+  args.collect(term_.dtype);
+  for (int i = 0; i < term_.size(); ++i) {
+    args.collect(term_.arguments[i].number);
+    args.collect(static_cast<int64_t>(term_.orders[i]));
+  }
+  for (const int position : saved_positions_) args.collect(static_cast<int64_t>(position));
+  args.collect(saved_, /*is_output=*/rule_ == Rule::from_result);
+}
+
+variable_list Backward::apply_with_saved(const variable_list& incoming,
+                                         torch::dynamo::autograd::SwapSavedVariables& saved) {
+  saved.before(saved_);
+  torch::jit::Stack packed = pack(restored());
+  torch::jit::push(packed, static_cast<int64_t>(rule_), c10::IntArrayRef(wanted()));
+  variable_list results = trace_backward(*this, saved, backward_from_packed, incoming, packed);
+  saved.after(saved_);
+  return results;
+}
+
+}  // namespace myops::pointwise

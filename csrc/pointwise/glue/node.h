@@ -1,0 +1,42 @@
+// The autograd node of every pointwise operator and of every derivative of one. It is built by
+// hand because torch::autograd::Function refuses torch.func.
+#pragma once
+
+#include <myops/pointwise/glue/term.h>
+#include <myops/runtime/torch_private.h>
+
+namespace myops::pointwise {
+
+class Backward : public torch::autograd::Node {
+ public:
+  enum class Rule : uint8_t {
+    fused,       // One kernel gives all gradients.
+    separate,    // One derivative for each.
+    from_result  // The formula's Slope, at the saved result.
+  };
+
+  // Saves what the gradients will need of the term. Its edges are the term's positions.
+  Backward(const Term& term, bool in_place);
+
+  // Call this once the result has its history and its tangent.
+  void save_result(const at::Tensor& result, bool in_place);
+
+  std::string name() const override;
+  void release_variables() override;
+  void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& args) const override;
+  torch::autograd::variable_list apply_with_saved(
+      const torch::autograd::variable_list& incoming,
+      torch::dynamo::autograd::SwapSavedVariables& saved) override;
+
+ private:
+  torch::autograd::variable_list apply(torch::autograd::variable_list&& incoming) override;
+  Term restored();
+  [[nodiscard]] at::DimVector wanted() const;
+
+  Rule rule_ = Rule::separate;
+  Term term_;  // Without its tensors.
+  c10::SmallVector<int, 4> saved_positions_;
+  std::vector<torch::autograd::SavedVariable> saved_;
+};
+
+}  // namespace myops::pointwise

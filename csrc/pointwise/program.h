@@ -1,0 +1,154 @@
+// What each fused kernel computes for one set of lanes. The CPU and CUDA loops share it.
+#pragma once
+
+#include <myops/formula/formula.h>
+#include <myops/pointwise/plan.h>
+#include <myops/pointwise/traits.h>
+
+#include <utility>
+
+namespace myops::pointwise {
+
+template <class Formula, Kernel kKernel>
+struct Program {
+  using Facts = Traits<Formula>;
+  static constexpr int kArguments = Facts::kArguments;
+  static constexpr bool kScaled = kKernel != Kernel::value;
+  static constexpr bool kFirstOrder = kKernel < Kernel::order2;
+  static constexpr bool kGradients =
+      kKernel == Kernel::input_gradients || kKernel == Kernel::all_gradients;
+  static constexpr int kSources = kArguments + (kScaled ? 1 : 0);
+  static constexpr int kResults = kKernel == Kernel::all_gradients     ? kArguments
+                                  : kKernel == Kernel::input_gradients ? Facts::kInputs
+                                                                       : 1;
+
+  // The results before the factor is applied.
+  template <bool kZeroAbsorbs = false, class V>
+  MYOPS_INLINE static void evaluate(const V* arguments, V* results) {
+    evaluate<formula::Real<V, kZeroAbsorbs>>(arguments, results,
+                                             std::make_integer_sequence<int, kArguments>{});
+  }
+
+  template <class V>
+  MYOPS_INLINE static bool needs_repair(const V* results) {
+    V sum = results[0];
+    MYOPS_UNROLL
+    for (int r = 1; r < kResults; ++r) sum = sum + results[r];
+    return may_hold_nan(sum);
+  }
+
+  // Where a result is NaN and no argument is, evaluates again with a zero that absorbs, one Part
+  // of V at a time. The cold call gets copies, so that the caller's values can stay in registers.
+  template <class Part, class V>
+  MYOPS_INLINE static void repair(const V* arguments, V* results) {
+    typename V::Element spilled[(kArguments + kResults) * V::kLanes];
+    MYOPS_UNROLL
+    for (int a = 0; a < kArguments; ++a) arguments[a].store(spilled + a * V::kLanes);
+    MYOPS_UNROLL
+    for (int r = 0; r < kResults; ++r) results[r].store(spilled + (kArguments + r) * V::kLanes);
+    repair_rows<Part>(spilled, V::kLanes);
+    MYOPS_UNROLL
+    for (int r = 0; r < kResults; ++r) results[r] = V::load(spilled + (kArguments + r) * V::kLanes);
+  }
+
+ private:
+  static constexpr int kOrder =
+      kKernel >= Kernel::order2 ? 2 + static_cast<int>(kKernel) - static_cast<int>(Kernel::order2)
+                                : 0;
+
+  template <class V>
+  MYOPS_COLD static void repair_rows(typename V::Element* rows, int length) {
+    for (const auto* end = rows + length; rows != end; rows += V::kLanes) {
+      V arguments[kArguments];
+      typename V::Mask clean = -1;
+      for (int a = 0; a < kArguments; ++a) {
+        arguments[a] = V::load(rows + a * length);
+        clean = clean & ~math::is_nan(arguments[a]);
+      }
+      V limits[kResults];
+      evaluate<true>(arguments, limits);
+      for (int r = 0; r < kResults; ++r) {
+        auto* row = rows + (kArguments + r) * length;
+        select(clean & math::is_nan(V::load(row)), limits[r], V::load(row)).store(row);
+      }
+    }
+  }
+
+  template <class Real, class V, int... kPosition>
+  MYOPS_INLINE static void evaluate(const V* arguments, V* results,
+                                    std::integer_sequence<int, kPosition...> /*positions*/) {
+    const auto y = Formula::apply(seed<kPosition>(Real(arguments[kPosition]))...);
+    if constexpr (kGradients) {
+      unpack<Real, 0>(formula::tangent_at<1>(y), results);
+    } else {
+      results[0] = Real(derivative<kOrder>(y)).lanes;
+    }
+  }
+
+  template <int kPosition, class Real>
+  MYOPS_INLINE static auto seed(Real x) {
+    if constexpr (kGradients && kPosition < kResults) {
+      return formula::dual<1>(x, direction<kPosition, Real>());
+    } else {
+      return nest<kPosition == 0 ? kOrder : 0>(x);
+    }
+  }
+
+  template <int kPosition, class Real>
+  MYOPS_INLINE static auto direction() {
+    namespace tangent = formula::tangent;
+    if constexpr (kPosition == 0) {
+      return tangent::join(Real(1), tangent::Zero{});
+    } else {
+      return tangent::join(tangent::Zero{}, direction<kPosition - 1, Real>());
+    }
+  }
+
+  template <int kLevel, class Real>
+  MYOPS_INLINE static auto nest(Real x) {
+    if constexpr (kLevel == 0) {
+      return x;
+    } else {
+      return formula::dual<kLevel>(nest<kLevel - 1>(x), Real(1));
+    }
+  }
+
+  template <int kLevel, class Y>
+  MYOPS_INLINE static auto derivative(Y y) {
+    if constexpr (kLevel == 0) {
+      return y;
+    } else {
+      return derivative<kLevel - 1>(formula::tangent::settle(formula::tangent_at<kLevel>(y)));
+    }
+  }
+
+  template <class Real, int kResult, class Tangents, class V>
+  MYOPS_INLINE static void unpack([[maybe_unused]] Tangents tangents, [[maybe_unused]] V* results) {
+    namespace tangent = formula::tangent;
+    if constexpr (kResult < kResults) {
+      results[kResult] = Real(tangent::settle(tangent::first(tangents))).lanes;
+      unpack<Real, kResult + 1>(tangent::rest(tangents), results);
+    }
+  }
+};
+
+// Builds a backend's table: `Entry<Program>::make()` for each kernel that the formula has.
+template <class Formula, class Table, template <class> class Entry, int kIndex = 0>
+constexpr Table tabulate(Table table = {}) {
+  if constexpr (kIndex == kKernelCount) {
+    return table;
+  } else {
+    constexpr auto kKernel = static_cast<Kernel>(kIndex);
+    if constexpr (Traits<Formula>::has(kKernel)) {
+      table.formula[kIndex] = Entry<Program<Formula, kKernel>>::make();
+    }
+    if constexpr (HasSlope<Formula>) {
+      if constexpr (Traits<SlopeOf<Formula>>::has(kKernel)) {
+        table.slope[kIndex] = Entry<Program<SlopeOf<Formula>, kKernel>>::make();
+      }
+    }
+    return tabulate<Formula, Table, Entry, kIndex + 1>(table);
+  }
+}
+
+}  // namespace myops::pointwise

@@ -1,0 +1,29 @@
+// The checks that an in-place or out form makes before it writes anything.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <string_view>
+
+namespace myops {
+
+struct Destination {
+  // Refuses a tensor that cannot hold such a result, whatever its shape.
+  void check_can_hold(at::ScalarType type, c10::Device device) const;
+
+  // Refuses a source that is known to overlap it in part. Returns whether each element can be
+  // written as soon as it is computed; if not, the result must go through a temporary.
+  [[nodiscard]] bool check_overlap(const at::Tensor& source, std::string_view source_name) const;
+
+  // Gives an `out` of another shape the result's, with the warning that built-ins give.
+  void resize(c10::SymIntArrayRef shape) const;
+
+  std::string_view op;
+  std::string_view name;
+  const at::Tensor& tensor;
+};
+
+// Built-ins find this out only when they bump the version, after they have written.
+void check_not_inference(const at::Tensor& tensor, std::string_view op);
+
+}  // namespace myops

@@ -1,0 +1,82 @@
+#include <ATen/EmptyTensor.h>
+#include <ATen/ops/empty_strided.h>
+#include <c10/util/env.h>
+#include <myops/runtime/tensors.h>
+
+#ifdef MYOPS_WITH_CUDA
+#include <c10/cuda/CUDAStream.h>
+#endif
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+namespace myops {
+namespace {
+
+void advise_huge_pages([[maybe_unused]] const at::Tensor& tensor) {
+#ifdef MADV_HUGEPAGE
+  constexpr size_t kHugePage = 2 << 20;
+  constexpr size_t kLarge = 4 * kHugePage;
+  if (tensor.nbytes() < kLarge) return;
+  static const bool enabled = c10::utils::check_env("MYOPS_HUGE_PAGES").value_or(true);
+  void* begin = tensor.data_ptr();
+  size_t length = tensor.nbytes();
+  if (enabled && std::align(kHugePage, kHugePage, begin, length) != nullptr) {
+    madvise(begin, length - length % kHugePage, MADV_HUGEPAGE);  // Only advice; it may be refused.
+  }
+#endif
+}
+
+}  // namespace
+
+std::string_view name_of(at::ScalarType type) {
+  static const auto names = [] {
+    std::array<std::string, static_cast<size_t>(at::ScalarType::Undefined)> all;
+    for (size_t i = 0; i < all.size(); ++i) {
+      all[i] = c10::getDtypeNames(static_cast<at::ScalarType>(i)).first;
+    }
+    return all;
+  }();
+  return names.at(static_cast<size_t>(type));
+}
+
+void check_dense(const at::Tensor& tensor, std::string_view op, std::string_view argument) {
+  TORCH_CHECK(tensor.defined(), op, ": ", argument, " must be a tensor, but it is undefined");
+  TORCH_CHECK(tensor.layout() == at::kStrided, op, ": ", argument,
+              " must be a dense tensor, not a sparse or opaque one, but its layout is ",
+              tensor.layout());
+  TORCH_CHECK(!tensor.is_quantized(), op, ": ", argument, " must not be quantized, but it is ",
+              name_of(tensor.scalar_type()));
+  TORCH_CHECK(!tensor.is_nested(), op, ": ", argument, " must not be a strided nested tensor");
+}
+
+at::Tensor allocate(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType type,
+                    c10::Device device) {
+  if (!device.is_cpu()) return at::empty_strided(sizes, strides, at::device(device).dtype(type));
+  at::Tensor tensor = at::detail::empty_strided_cpu(sizes, strides, type);
+  advise_huge_pages(tensor);
+  return tensor;
+}
+
+void* current_stream([[maybe_unused]] c10::Device device) {
+#ifdef MYOPS_WITH_CUDA
+  if (device.is_cuda()) return c10::cuda::getCurrentCUDAStream(device.index()).stream();
+#endif
+  return nullptr;
+}
+
+void check_launch(const char* message) {
+  TORCH_CHECK(message == nullptr, "myops: a CUDA kernel did not launch: ", message,
+              ". If myops was built for another GPU, rebuild it on this machine, or name this GPU "
+              "in TORCH_CUDA_ARCH_LIST");
+}
+
+void fail_without_cuda(std::string_view op) {
+  TORCH_CHECK(false, op,
+              ": got a CUDA tensor, but this operator was built without CUDA. Install the CUDA "
+              "toolkit that matches torch.version.cuda, and rebuild with MYOPS_CUDA=1 in the "
+              "environment: MYOPS_CUDA=1 pip install --force-reinstall --no-deps --no-cache-dir "
+              "<the folder or URL of myops>");
+}
+
+}  // namespace myops

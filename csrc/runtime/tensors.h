@@ -1,0 +1,50 @@
+// What every operator's glue needs of tensors and devices.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <myops/runtime/element.h>
+
+#include <string_view>
+
+namespace myops {
+
+inline bool is_supported_float(at::ScalarType type) {
+  return type == at::kFloat || type == at::kDouble || type == at::kHalf || type == at::kBFloat16;
+}
+
+inline ElementType element_type_of(at::ScalarType type) {
+  if (type == at::kFloat) return ElementType::float32;
+  if (type == at::kDouble) return ElementType::float64;
+  return type == at::kHalf ? ElementType::float16 : ElementType::bfloat16;
+}
+
+inline at::ScalarType scalar_type_of(ElementType type) {
+  constexpr at::ScalarType kTypes[] = {at::kFloat, at::kDouble, at::kHalf, at::kBFloat16};
+  return kTypes[static_cast<int>(type)];
+}
+
+// 16-bit data is computed in float32.
+inline at::ScalarType compute_type(at::ScalarType type) {
+  return type == at::kHalf || type == at::kBFloat16 ? at::kFloat : type;
+}
+
+// The name that Python prints, without "torch.".
+std::string_view name_of(at::ScalarType type);
+
+// Refuses sparse, quantised and nested tensors.
+void check_dense(const at::Tensor& tensor, std::string_view op, std::string_view argument);
+
+// A fresh, dense result. On Linux a large one is offered huge pages, since faulting it in 4 KiB at
+// a time takes longer than filling it. MYOPS_HUGE_PAGES=0 turns that off.
+at::Tensor allocate(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType type,
+                    c10::Device device);
+
+// A cudaStream_t, or null for the CPU.
+void* current_stream(c10::Device device);
+
+// `message` is null, or what CUDA said of a launch that failed.
+void check_launch(const char* message);
+
+[[noreturn]] void fail_without_cuda(std::string_view op);
+
+}  // namespace myops
