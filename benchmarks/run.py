@@ -1,0 +1,63 @@
+"""Runs the benchmarks, prints their tables and writes them to a folder with a plot."""
+
+import argparse
+import os
+from pathlib import Path
+
+os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would log each start and stop.
+
+import report
+import suite_gaussian
+import torch
+from timing import measure, settle_allocator
+
+SUITES = {
+    "gaussian": suite_gaussian.headline,
+    "sizes": suite_gaussian.sizes,
+    "derivatives": suite_gaussian.higher_derivatives,
+}
+
+
+def check_inductor_vectorises() -> None:
+    from torch._inductor.cpu_vec_isa import pick_vec_isa
+
+    if not pick_vec_isa():
+        raise SystemExit("torch.compile would emit scalar code here, so its ratios would mislead.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"default: all of {', '.join(SUITES)}")
+    parser.add_argument("--device", type=torch.device, default="cpu")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--seconds", type=float, default=1.5, help="for each case")
+    parser.add_argument("--only", default="", help="run the cases whose names contain this")
+    parser.add_argument("--out", type=Path, default=Path("out/bench"))
+    parser.add_argument("--no-plot", action="store_true")
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"there is no suite {unknown.pop()}; choose from {', '.join(SUITES)}")
+
+    torch.manual_seed(0)
+    torch.set_num_threads(options.threads)
+    if options.device.type == "cpu":
+        check_inductor_vectorises()
+    settle_allocator()
+    options.out.mkdir(parents=True, exist_ok=True)
+    machine = report.describe_machine(options.device)
+    print(machine)
+    for name in options.suites or SUITES:
+        cases = (case for case in SUITES[name](options.device) if options.only in case.name)
+        results = [measure(case, options.device, options.seconds) for case in cases]
+        if not results:
+            continue
+        text = report.table(results)
+        print(f"\n## {name}\n\n{text}", flush=True)
+        (options.out / f"{name}.md").write_text(f"{machine}\n\n{text}\n")
+        if name == "sizes" and not (options.no_plot or options.only):
+            report.plot_sizes(results, machine, options.out / "sizes.png")
+            print(f"\nThe plot is {options.out / 'sizes.png'}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,104 @@
+"""Times contenders in turn, so that a noisy machine treats them alike."""
+
+import contextlib
+import gc
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+
+Work = Callable[[], object]
+OURS = "myops"
+SECONDS_PER_TURN = 0.004
+
+
+@dataclass
+class Case:
+    """`faster` maps a peer to how many times faster than it we aim to be.
+
+    `or_within` waives those targets if we take at most that multiple of relu's time.
+    """
+
+    name: str
+    contenders: dict[str, Work]
+    faster: dict[str, float] = field(default_factory=dict)
+    or_within: float | None = None
+    elements: int = 0
+    setting: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
+
+
+@dataclass
+class Result:
+    case: Case
+    seconds: dict[str, float]
+    quartiles: tuple[float, float]  # Of our own time.
+    peak_bytes: dict[str, int]
+
+    def speedup(self, peer: str) -> float:
+        return self.seconds[peer] / self.seconds[OURS]
+
+    def holds(self) -> bool:
+        if self.case.or_within and 1 / self.speedup("relu") <= self.case.or_within:
+            return True
+        return all(self.speedup(peer) >= target for peer, target in self.case.faster.items())
+
+
+def settle_allocator() -> None:
+    """Makes glibc keep freed blocks of up to 32 MiB, as it does in any long-running process.
+
+    Otherwise whoever allocates most, which is the eager formula, is also charged for page faults.
+    """
+    torch.empty(31 << 20, dtype=torch.uint8)
+
+
+def _turn(work: Work, repeats: int, device: torch.device) -> float:
+    synchronize = torch.get_device_module(device).synchronize
+    synchronize()
+    start = time.perf_counter()
+    for _ in range(repeats):
+        work()
+    synchronize()
+    return (time.perf_counter() - start) / repeats
+
+
+def peak_bytes(work: Work, device: torch.device) -> int:
+    """The most tensor memory that one call holds at once, its results included."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        work()
+        return torch.cuda.max_memory_allocated() - before
+    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
+        work()
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    held = peak = 0
+    for event in sorted(events, key=lambda event: event.start_ns()):
+        held += event.nbytes()
+        peak = max(peak, held)
+    return peak
+
+
+def measure(case: Case, device: torch.device, seconds: float) -> Result:
+    """The median over at least five rounds, each of which gives every contender one turn."""
+    with case.setting():
+        repeats = {}
+        for name, work in case.contenders.items():
+            _turn(work, 2, device)
+            repeats[name] = max(1, round(SECONDS_PER_TURN / _turn(work, 1, device)))
+        samples: dict[str, list[float]] = {name: [] for name in case.contenders}
+        gc.collect()
+        deadline = time.perf_counter() + seconds
+        while time.perf_counter() < deadline or len(samples[OURS]) < 5:
+            for name, work in case.contenders.items():
+                if repeats[name] > 1:
+                    work()  # Refills the cache that the previous contender emptied.
+                samples[name].append(_turn(work, repeats[name], device))
+        low, _, high = statistics.quantiles(samples[OURS])
+        return Result(
+            case,
+            {name: statistics.median(times) for name, times in samples.items()},
+            (low, high),
+            {name: peak_bytes(work, device) for name, work in case.contenders.items()},
+        )

@@ -1,0 +1,126 @@
+"""What all activation modules share."""
+
+import numbers
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+Learnable = bool | str | Iterable[str]
+Device = torch.device | str | int | None
+
+
+def check_channels(x: Tensor, name: str, channels: int | None, dim: int) -> None:
+    if channels is not None:  # noqa: SIM102 (TorchScript narrows the type only this way)
+        if dim < -x.dim() or dim >= x.dim() or x.size(dim) != channels:
+            raise ValueError(
+                f"{name}: expected channels={channels} along dim={dim}, "
+                f"but the input has the shape {list(x.shape)}"
+            )
+
+
+def along(parameter: Tensor, x: Tensor, channels: int | None, dim: int) -> Tensor:
+    """Views a learned parameter so that it broadcasts along `dim` of `x` and adds no axis."""
+    if channels is None:
+        return parameter if x.dim() > 0 else parameter.squeeze(0)
+    trailing = x.dim() - 1 - dim if dim >= 0 else -1 - dim
+    return parameter if trailing == 0 else parameter.view([channels] + [1] * trailing)
+
+
+# These look at shapes, which torch.fx does not know while it traces.
+torch.fx.wrap("check_channels")
+torch.fx.wrap("along")
+
+
+class Activation(torch.nn.Module):
+    """An activation whose parameters are each a fixed number or a learned tensor.
+
+    `learnable` is True, False or the names to learn. A learned parameter has the shape
+    [channels], along `dim` of the input, or [1] without `channels`.
+    """
+
+    __constants__ = ("inplace", "dim", "_name")
+
+    def __init__(
+        self,
+        values: dict[str, float | None],
+        learnable: Learnable,
+        channels: int | None,
+        dim: int,
+        inplace: bool,
+        device: Device,
+        dtype: torch.dtype | None,
+        follows: dict[str, str] | None = None,
+    ) -> None:
+        """A parameter whose value is None follows the one that `follows` names for it."""
+        super().__init__()
+        self._name = type(self).__name__
+        if channels is not None and (not isinstance(channels, numbers.Integral) or channels < 1):
+            raise ValueError(f"{self._name}: channels must be at least 1, but got {channels!r}")
+        self.channels = None if channels is None else int(channels)
+        self.dim = dim
+        self.inplace = inplace
+
+        follows = follows or {}
+        given = {
+            name: self._checked(name, value)
+            for name, value in values.items()
+            if value is not None or name not in follows
+        }
+        learned = self._names_to_learn(learnable, given)
+        if unknown := [name for name in learned if name not in values]:
+            raise ValueError(
+                f"{self._name}: learnable names {unknown[0]!r}, "
+                f"but its parameters are {list(values)}"
+            )
+        self._initial: dict[str, float] = {}
+        for name in values:
+            if name in learned:
+                self._initial[name] = float(given[name if name in given else follows[name]])
+                empty = torch.empty(self.channels or 1, device=device, dtype=dtype)
+                setattr(self, name, torch.nn.Parameter(empty))
+            else:
+                setattr(self, name, given.get(name))
+        self._order = ",".join(values)  # TorchScript cannot type an empty list.
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for name, value in self._initial.items():
+            torch.nn.init.constant_(getattr(self, name), value)
+
+    def extra_repr(self) -> str:
+        names = [name for name in self._order.split(",") if name]
+        values = {n: self._initial[n] if n in self._initial else getattr(self, n) for n in names}
+        parts = [f"{name}={value}" for name, value in values.items() if value is not None]
+        if self._initial:
+            parts.append(f"learnable={tuple(self._initial)}")
+        if self.channels is not None:
+            parts.append(f"channels={self.channels}, dim={self.dim}")
+        if self.inplace:
+            parts.append("inplace=True")
+        return ", ".join(parts)
+
+    def _checked(self, name: str, value: float | None) -> float:
+        if not isinstance(value, numbers.Real):
+            raise TypeError(
+                f"{self._name}: {name} must be a number, but got {type(value).__name__}. "
+                "For a value in each channel, make it learnable and fill its tensor"
+            )
+        return value if isinstance(value, int) else float(value)
+
+    @staticmethod
+    def _names_to_learn(learnable: Learnable, given: Iterable[str]) -> list[str]:
+        if isinstance(learnable, bool):
+            return list(given) if learnable else []
+        return [learnable] if isinstance(learnable, str) else list(learnable)
+
+    def _out(self, x: Tensor) -> Tensor | None:
+        """Checks the input, and gives what to pass as `out`."""
+        if self.channels is not None:
+            check_channels(x, self._name, self.channels, self.dim)
+        return x if self.inplace else None
+
+    def _fit(self, parameter: Tensor | int | float, x: Tensor) -> Tensor | int | float:
+        if isinstance(parameter, (int, float)):
+            return parameter
+        return along(parameter, x, self.channels, self.dim)

@@ -1,0 +1,68 @@
+"""Drives CMake, which is the one description of the build."""
+
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+ROOT = Path(__file__).resolve().parent
+LOCATE_TORCH = "import importlib.util as u; print(u.find_spec('torch').origin)"
+
+
+def find_torch() -> Path | None:
+    """The torch that the user runs, or else the one in the build's own environment."""
+    # pip isolates a build through these variables alone, so without them Python sees the user's.
+    outside = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONNOUSERSITE")}
+    isolated = "pip-build-env" in os.environ.get("PYTHONPATH", "")
+    for environment in (outside, None) if isolated else (None,):
+        command = [sys.executable, "-c", LOCATE_TORCH]
+        found = subprocess.run(command, env=environment, capture_output=True, text=True)
+        if found.returncode == 0:
+            return Path(found.stdout.strip()).parent
+    return None
+
+
+class CMakeBuild(build_ext):
+    def run(self) -> None:
+        torch = find_torch()
+        if torch is None:
+            raise SystemExit("myops is built against torch. Install it first: pip install torch")
+        cuda = os.environ.get("MYOPS_CUDA", "")
+        # CMake keeps its first answers, so each torch and each choice of CUDA has its own folder.
+        choices = (torch, sys.version, cuda, os.environ.get("TORCH_CUDA_ARCH_LIST"))
+        folder = Path(self.build_temp) / hashlib.sha256(repr(choices).encode()).hexdigest()[:12]
+        build = os.environ.get("MYOPS_BUILD_DIR", folder)
+        in_place = self.inplace or self.editable_mode
+        package = ROOT / "python" / "myops" if in_place else Path(self.build_lib) / "myops"
+        definitions = {
+            "CMAKE_PREFIX_PATH": sys.prefix,  # conda keeps torch's headers there.
+            "MYOPS_BUILD_PYTHON": "ON",
+            "MYOPS_TORCH_ROOT": torch,
+            "Python_EXECUTABLE": sys.executable,
+        }
+        configure = [f"-D{name}={value}" for name, value in definitions.items()]
+        if ninja := shutil.which("ninja"):
+            configure += ["-GNinja", f"-DCMAKE_MAKE_PROGRAM={ninja}"]
+        configure += shlex.split(os.environ.get("CMAKE_ARGS", ""))
+        jobs = os.environ.get("MAX_JOBS", str(len(os.sched_getaffinity(0))))
+        for arguments in (
+            ["-S", ROOT, "-B", build, *configure],
+            ["--build", build, "--target", "_C", "--parallel", jobs],
+            ["--install", build, "--prefix", package.resolve()],
+        ):
+            subprocess.run(["cmake", *arguments], check=True)
+
+
+setup(
+    version=re.findall(r"myops VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[0],
+    ext_modules=[Extension("myops._C", sources=[])],
+    cmdclass={"build_ext": CMakeBuild},
+    setup_requires=[] if find_torch() else ["torch>=2.10"],
+)
