@@ -29,7 +29,8 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi>")
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${MYOPS_WERROR})
 
 # The catalogue: one header for each operator.
-set(MYOPS_OPERATORS gaussian)
+set(MYOPS_OPERATORS add celu dyt elu gabor gaussian geglu geglu_tanh quick_gelu sine snake
+    squared_relu swiglu tanh xielu)
 list(TRANSFORM MYOPS_OPERATORS REPLACE ".+" "${PROJECT_SOURCE_DIR}/csrc/activations/\\0.h"
      OUTPUT_VARIABLE MYOPS_FORMULAS)
 

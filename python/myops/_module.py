@@ -124,3 +124,19 @@ class Activation(torch.nn.Module):
         if isinstance(parameter, (int, float)):
             return parameter
         return along(parameter, x, self.channels, self.dim)
+
+
+class Parameterless(Activation):
+    """An activation with nothing to learn. It takes the same keywords as the others."""
+
+    def __init__(
+        self,
+        *,
+        learnable: Learnable = False,
+        channels: int | None = None,
+        dim: int = -1,
+        inplace: bool = False,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__({}, learnable, channels, dim, inplace, device, dtype)

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <myops/formula/formula.h>
+
+namespace myops::activations {
+
+struct Add {
+  static constexpr auto signature = "add(a, b; alpha=1)";
+  static constexpr auto builtin = "aten::add";
+
+  MYOPS_INLINE static auto apply(auto a, auto b, auto alpha) { return a + alpha * b; }
+};
+
+}  // namespace myops::activations

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <myops/formula/formula.h>
+
+namespace myops::activations {
+
+struct GeGLUTanh {
+  static constexpr auto signature = "geglu_tanh(gate, up)";
+  static constexpr bool zero_absorbs = true;
+
+  MYOPS_INLINE static auto apply(auto gate, auto up) { return gelu_tanh(gate) * up; }
+};
+
+}  // namespace myops::activations

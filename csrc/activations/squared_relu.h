@@ -1,0 +1,13 @@
+#pragma once
+
+#include <myops/formula/formula.h>
+
+namespace myops::activations {
+
+struct SquaredReLU {
+  static constexpr auto signature = "squared_relu(x)";
+
+  MYOPS_INLINE static auto apply(auto x) { return square(relu(x)); }
+};
+
+}  // namespace myops::activations

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <myops/formula/formula.h>
+
+namespace myops::activations {
+
+struct Tanh {
+  static constexpr auto signature = "tanh(x)";
+
+  MYOPS_INLINE static auto apply(auto x) { return tanh(x); }
+
+  struct Slope {
+    MYOPS_INLINE static auto apply(auto y) { return formula::TanhOf::slope(y, y); }
+  };
+};
+
+}  // namespace myops::activations

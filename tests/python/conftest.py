@@ -1,0 +1,61 @@
+import pytest
+import torch
+from table import TABLE
+
+from myops import _C
+
+# "portable16" is the AVX-512 code on portable vectors, which only test builds have.
+CAPABILITIES = ["default", "avx2", "avx512", "portable16"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the exhaustive and huge tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "full" in item.keywords and not config.getoption("--full"):
+            item.add_marker(pytest.mark.skip(reason="exhaustive: run `make test-full`"))
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+    torch.set_num_threads(2)
+
+
+@pytest.fixture(params=TABLE, ids=str)
+def op(request):
+    return request.param
+
+
+def _cuda():
+    if not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    if not _C.built_with_cuda():
+        pytest.skip("myops was built without CUDA")
+    return "cuda"
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    return _cuda() if request.param == "cuda" else "cpu"
+
+
+@pytest.fixture(params=[*CAPABILITIES, "cuda"])
+def backend(request):
+    """A device, once for each set of kernels that it has."""
+    if request.param == "cuda":
+        yield _cuda()
+        return
+    before = _C.cpu_capability()
+    try:
+        _C.cap_cpu_capability(request.param)
+    except ValueError:
+        pytest.skip(f"this build has no {request.param} kernels")
+    try:
+        if _C.cpu_capability() != request.param:
+            pytest.skip(f"this processor has no {request.param}")
+        yield "cpu"
+    finally:
+        _C.cap_cpu_capability(before)
