@@ -11,8 +11,9 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
 endif()
 find_program(MYOPS_CCACHE ccache)
 if(PROJECT_IS_TOP_LEVEL AND MYOPS_CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER "${MYOPS_CCACHE}")
-  set(CMAKE_CUDA_COMPILER_LAUNCHER "${MYOPS_CCACHE}")
+  # With a base folder, a second checkout shares the first one's cache.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}" "${MYOPS_CCACHE}")
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 endif()
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
@@ -43,6 +44,7 @@ function(add_group group)
 endfunction()
 
 add_library(myops SHARED
+  csrc/detection/roi_align/cpu.cpp
   csrc/formula/graph.cpp
   csrc/pointwise/cpu/run.cpp
   csrc/pointwise/cpu/sums.cpp
@@ -50,11 +52,19 @@ add_library(myops SHARED
   csrc/runtime/capability.cpp
   csrc/runtime/parallel.cpp)
 set_target_properties(myops PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+set_source_files_properties(csrc/detection/roi_align/cpu.cpp PROPERTIES
+  COMPILE_OPTIONS -ffp-contract=off)
 add_group(autograd
   pointwise/glue/autograd.cpp
   pointwise/glue/node.cpp
   runtime/destination.cpp
   runtime/tensors.cpp)
+add_group(detection
+  api/detection.cpp
+  detection/linear.cpp
+  detection/roi_align/autograd.cpp
+  detection/roi_align/operator.cpp
+  detection/rpn_inv_normalize/operator.cpp)
 add_group(glue
   api/invoke.cpp
   pointwise/cuda/run.cpp
@@ -74,7 +84,9 @@ if(MYOPS_BUILD_TESTS AND "avx2" IN_LIST MYOPS_ISAS)
   set_target_properties(myops PROPERTIES MYOPS_EXTRA_ISAS portable16)
   set_source_files_properties(
     csrc/pointwise/cpu/run.cpp csrc/runtime/capability.cpp
-    "${PROJECT_BINARY_DIR}/myops_sources/definitions.cpp"
+    csrc/detection/roi_align/cpu.cpp
+    "${PROJECT_BINARY_DIR}/myops_sources/catalogue_definitions.cpp"
+    "${PROJECT_BINARY_DIR}/myops_sources/rpn_definitions.cpp"
     PROPERTIES COMPILE_DEFINITIONS MYOPS_WITH_PORTABLE16)
 endif()
 
@@ -86,9 +98,11 @@ target_include_directories(myops PUBLIC
   "$<INSTALL_INTERFACE:include>")
 
 _myops_add_for_each_isa(myops staging "#include <myops/pointwise/cpu/staging_kernels.h>")
-_myops_add_formulas(myops myops "${PROJECT_BINARY_DIR}/generated/myops/operators"
-                    ${MYOPS_HAS_CUDA} ${MYOPS_FORMULAS})
-target_compile_definitions(myops PRIVATE MYOPS_CATALOGUE)
+_myops_add_for_each_isa(myops roi_align "#include <myops/detection/roi_align/cpu_kernels.h>")
+_myops_add_interface(myops "${PROJECT_BINARY_DIR}/generated/myops/operators" ${MYOPS_FORMULAS})
+_myops_add_kernels(myops catalogue catalogue_definitions ${MYOPS_HAS_CUDA} ${MYOPS_FORMULAS})
+_myops_add_kernels(myops rpn rpn_definitions ${MYOPS_HAS_CUDA}
+  csrc/detection/rpn_inv_normalize/formula.h csrc/detection/rpn_inv_normalize/accumulate.h)
 target_link_libraries(myops PRIVATE myops::torch_cpu INTERFACE myops::torch)
 target_link_options(myops PRIVATE "LINKER:--no-undefined" "LINKER:-z,nodelete")
 _myops_keep_linked(myops)
@@ -98,6 +112,9 @@ set_target_properties(myops PROPERTIES
   INSTALL_RPATH "$ORIGIN/../../torch/lib"
   INSTALL_RPATH_USE_LINK_PATH ON)
 if(MYOPS_HAS_CUDA)
+  target_sources(myops PRIVATE csrc/detection/roi_align/cuda.cu)
+  set_source_files_properties(csrc/detection/roi_align/cuda.cu PROPERTIES
+    COMPILE_OPTIONS "${MYOPS_CUDA_FLAGS}")
   target_include_directories(myops SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   target_link_libraries(myops PRIVATE "${MYOPS_TORCH_ROOT}/lib/libc10_cuda.so")
 endif()
@@ -109,7 +126,8 @@ write_basic_package_version_file(myopsConfigVersion.cmake COMPATIBILITY SameMajo
 install(TARGETS myops EXPORT myopsTargets LIBRARY DESTINATION lib)
 install(EXPORT myopsTargets NAMESPACE myops:: DESTINATION ${package})
 install(DIRECTORY csrc/ "${PROJECT_BINARY_DIR}/generated/myops/" DESTINATION include/myops
-        FILES_MATCHING PATTERN "*.h" PATTERN "*.cuh" PATTERN python EXCLUDE PATTERN glue EXCLUDE)
+        FILES_MATCHING PATTERN "*.h" PATTERN "*.cuh" PATTERN python EXCLUDE PATTERN glue EXCLUDE
+        PATTERN detection EXCLUDE)
 install(FILES
   "${PROJECT_BINARY_DIR}/myopsConfig.cmake" "${PROJECT_BINARY_DIR}/myopsConfigVersion.cmake"
   cmake/myopsActivations.cmake cmake/myopsFormula.cmake cmake/myopsKernels.cmake

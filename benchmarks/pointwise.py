@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from timing import OURS, Work
 from torch import Tensor
+
+from timing import OURS, Work
 
 Function = Callable[..., Tensor]
 
 
-def compiled(function: Function) -> Function:
+def compiled(function: Function, backend: Any = "inductor") -> Function:
     """Compiles for static shapes. The copy keeps Dynamo from sharing a cache between cases."""
     assert isinstance(function, types.FunctionType)
     copy = types.FunctionType(
@@ -20,7 +21,7 @@ def compiled(function: Function) -> Function:
         argdefs=function.__defaults__,
         closure=function.__closure__,
     )
-    return torch.compile(copy, fullgraph=True, dynamic=False)
+    return torch.compile(copy, fullgraph=True, dynamic=False, backend=backend)
 
 
 def forward(function: Function, arguments: Sequence[Any]) -> Work:

@@ -2,12 +2,13 @@
 
 import platform
 import re
+import statistics
 from pathlib import Path
 
 import torch
-from timing import OURS, Result
 
 from myops import _C
+from timing import OURS, Result
 
 
 def describe_machine(device: torch.device) -> str:
@@ -49,6 +50,14 @@ def table(results: list[Result]) -> str:
             ]
         )
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def mean_against_the_faster_peer(results: list[Result]) -> str:
+    speedups = [min(map(result.speedup, result.case.faster)) for result in results]
+    return (
+        f"Against the faster peer of each case: geometric mean "
+        f"{statistics.geometric_mean(speedups):.2f}x (≥ 1.5), lowest {min(speedups):.2f}x (≥ 0.9)."
+    )
 
 
 def plot_sizes(results: list[Result], title: str, path: Path) -> None:

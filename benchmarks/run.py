@@ -6,15 +6,28 @@ from pathlib import Path
 
 os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would log each start and stop.
 
-import report
-import suite_gaussian
 import torch
+
+import report
+import suite_catalogue
+import suite_detection
+import suite_gaussian
+import suite_kit
+import suite_price
 from timing import measure, settle_allocator
 
 SUITES = {
     "gaussian": suite_gaussian.headline,
     "sizes": suite_gaussian.sizes,
     "derivatives": suite_gaussian.higher_derivatives,
+    "catalogue": suite_catalogue.every_operator,
+    "built-ins": suite_catalogue.against_built_ins,
+    "model": suite_catalogue.converted_model,
+    "detection": suite_detection.cases,
+    "kit": suite_kit.cases,
+    "price": suite_price.price,
+    "layouts": suite_price.layouts,
+    "inductor": suite_price.inductor_choice,
 }
 
 
@@ -52,6 +65,8 @@ def main() -> None:
         if not results:
             continue
         text = report.table(results)
+        if name == "catalogue":
+            text += f"\n\n{report.mean_against_the_faster_peer(results)}"
         print(f"\n## {name}\n\n{text}", flush=True)
         (options.out / f"{name}.md").write_text(f"{machine}\n\n{text}\n")
         if name == "sizes" and not (options.no_plot or options.only):

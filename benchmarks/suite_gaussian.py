@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 import torch
+
+import myops
 from formulas import gaussian as eager
 from pointwise import Function, contest
 from timing import OURS, Case, Work
-
-import myops
 
 MEAN, SIGMA = 0.25, 0.7
 

@@ -8,20 +8,28 @@
 include("${CMAKE_CURRENT_LIST_DIR}/myopsFormula.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/myopsKernels.cmake")
 
-# Adds the kernels and definitions of the formulas in ARGN to `target`, and writes their interface
-# into the folder `interface`.
-function(_myops_add_formulas target library interface with_cuda)
+# Writes the C++ interface of the formulas in ARGN into `folder`.
+function(_myops_add_interface library folder)
+  set(umbrella "#pragma once\n\n")
+  foreach(header IN LISTS ARGN)
+    get_filename_component(header "${header}" ABSOLUTE)
+    _myops_read_formula("${header}")
+    _myops_write_interface("${folder}/${name}_operator.h")
+    string(APPEND umbrella "#include \"${name}_operator.h\"\n")
+  endforeach()
+  file(CONFIGURE OUTPUT "${folder}/${library}.h" CONTENT "@umbrella@" @ONLY)
+endfunction()
+
+# Adds the kernels of the formulas in ARGN to `target`. Their definitions are returned by a function
+# named `accessor` or, if that is empty, registered in `library` when the target is loaded.
+function(_myops_add_kernels target library accessor with_cuda)
   set(sources "${CMAKE_CURRENT_BINARY_DIR}/${target}_sources")
   set(includes "")
   set(definitions "")
-  set(umbrella "#pragma once\n\n")
   foreach(header IN LISTS ARGN)
     get_filename_component(header "${header}" ABSOLUTE)
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${header}")
     _myops_read_formula("${header}")
-    _myops_write_interface("${interface}/${name}_operator.h")
-    string(APPEND umbrella "#include \"${name}_operator.h\"\n")
-
     set(include "#include \"${header}\"\n")
     _myops_add_for_each_isa(${target} ${name}
       "${include}#include <myops/pointwise/cpu/loop.h>\nMYOPS_DEFINE_CPU_KERNELS(${struct});")
@@ -39,11 +47,14 @@ function(_myops_add_formulas target library interface with_cuda)
     string(APPEND definitions "    myops::pointwise::describe<${struct}>(\"${version}\"),\n")
   endforeach()
 
-  file(CONFIGURE OUTPUT "${interface}/${library}.h" CONTENT "@umbrella@" @ONLY)
+  set(internal 0)
+  if(accessor)
+    set(internal 1)
+  endif()
   string(MAKE_C_IDENTIFIER "${target}" target_id)
   configure_file("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/definitions.cpp.in"
-                 "${sources}/definitions.cpp" @ONLY)
-  target_sources(${target} PRIVATE "${sources}/definitions.cpp")
+                 "${sources}/${library}_definitions.cpp" @ONLY)
+  target_sources(${target} PRIVATE "${sources}/${library}_definitions.cpp")
   target_compile_features(${target} PUBLIC cxx_std_20)
   set_target_properties(${target} PROPERTIES
     CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON CXX_SCAN_FOR_MODULES OFF)
@@ -77,8 +88,8 @@ function(myops_add_activations target)
   endif()
   set(include "${CMAKE_CURRENT_BINARY_DIR}/${target}_include")
   add_library(${target} SHARED)
-  _myops_add_formulas(${target} ${given_NAMESPACE} "${include}/${given_NAMESPACE}" ${with_cuda}
-                      ${given_FORMULAS})
+  _myops_add_interface(${given_NAMESPACE} "${include}/${given_NAMESPACE}" ${given_FORMULAS})
+  _myops_add_kernels(${target} ${given_NAMESPACE} "" ${with_cuda} ${given_FORMULAS})
   target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${include}>")
   target_link_libraries(${target} PUBLIC myops::myops)
   _myops_keep_linked(${target})

@@ -1,5 +1,6 @@
 // The C++ interface: every operator's function, functional form and module.
 #pragma once
 
+#include <myops/api/detection.h>
 #include <myops/operators/myops.h>
 #include <myops/runtime/capability.h>

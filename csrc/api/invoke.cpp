@@ -9,6 +9,8 @@ const Operator& find_operator(std::string_view name) {
   return *op;
 }
 
+std::vector<std::string> formula_keys() { return Formula::keys(); }
+
 at::Tensor invoke(const Operator& op, c10::ArrayRef<Parameter> arguments, Writes writes,
                   const at::Tensor& out) {
   TORCH_CHECK(std::ssize(arguments) == op.signature.size(), op.formula().op, " takes ",

@@ -27,6 +27,9 @@ class Operator;
 // `name` is qualified, as in "myops::gaussian".
 MYOPS_API const Operator& find_operator(std::string_view name);
 
+// The name and version of every formula that is loaded, for caches of compiled graphs.
+MYOPS_API std::vector<std::string> formula_keys();
+
 // `arguments` are the inputs and then the parameters, in the order of the operator's signature.
 MYOPS_API at::Tensor invoke(const Operator& op, c10::ArrayRef<Parameter> arguments,
                             Writes writes = Writes::fresh, const at::Tensor& out = {});

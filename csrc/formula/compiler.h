@@ -11,10 +11,14 @@
 #define MYOPS_COLD __host__ __device__ __noinline__
 #define MYOPS_UNROLL _Pragma("unroll")
 #else
-#define MYOPS_INLINE __attribute__((always_inline)) inline
+#define MYOPS_INLINE MYOPS_HOST_INLINE
 #define MYOPS_COLD __attribute__((noinline, cold))
 #define MYOPS_UNROLL _Pragma("GCC unroll 64")
 #endif
 
+#ifdef __OPTIMIZE__
 #define MYOPS_HOST_INLINE __attribute__((always_inline)) inline
+#else
+#define MYOPS_HOST_INLINE inline
+#endif
 #define MYOPS_API __attribute__((visibility("default")))

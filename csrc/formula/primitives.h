@@ -42,11 +42,11 @@ MYOPS_PRIMITIVE(AtanOf, atan, 2.5, 1 / (1 + x * x))
 MYOPS_PRIMITIVE(SinhOf, sinh, 3.5, cosh(x))
 MYOPS_PRIMITIVE(CoshOf, cosh, 3.5, sinh(x))
 MYOPS_PRIMITIVE(TanhOf, tanh, 3, (1 - y) * (1 + y))
-MYOPS_PRIMITIVE(SigmoidOf, sigmoid, 3, sigmoid_slope(x))
-MYOPS_PRIMITIVE(SigmoidSlopeOf, sigmoid_slope, 3.5, (y * (1 - 2 * sigmoid(x))))
+MYOPS_PRIMITIVE(SigmoidOf, sigmoid, 3, (y * sigmoid_complement(x)))
+MYOPS_PRIMITIVE(SigmoidComplementOf, sigmoid_complement, 3, -(y* sigmoid(x)))
 MYOPS_PRIMITIVE(SoftplusOf, softplus, 3, sigmoid(x))
 MYOPS_PRIMITIVE(ErfOf, erf, 2, 1.1283791670955126 * exp(-(x * x)))
-// Below zero, rounding x^2 adds up to x^2 / 2 ULP.
+// Below zero, rounding x^2 adds up to x^2 ULP.
 MYOPS_PRIMITIVE(NormalCdfOf, normal_cdf, 6, 0.3989422804014327 * exp(-0.5 * (x * x)))
 #undef MYOPS_PRIMITIVE
 
@@ -55,6 +55,6 @@ struct PrimitiveList {};
 
 using AllPrimitives = PrimitiveList<AbsOf, FloorOf, SqrtOf, ExpOf, BellOf, Expm1Of, LogOf, Log1pOf,
                                     SinOf, CosOf, AtanOf, SinhOf, CoshOf, TanhOf, SigmoidOf,
-                                    SigmoidSlopeOf, SoftplusOf, ErfOf, NormalCdfOf>;
+                                    SigmoidComplementOf, SoftplusOf, ErfOf, NormalCdfOf>;
 
 }  // namespace myops::formula

@@ -27,9 +27,6 @@ struct Definition {
   const cuda::Table* cuda;  // Null in a build without CUDA.
 };
 
-// The catalogue. CMake writes this function from the list of formula headers.
-std::span<const Definition> definitions_of_myops();
-
 // Adds an operator to a user's namespace, or gives the one of that name a new formula.
 // `definition` must live as long as the process.
 MYOPS_API void register_operator(const char* library, const Definition& definition);

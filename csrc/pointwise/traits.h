@@ -48,9 +48,9 @@ struct Traits {
       case Kernel::value:
         return !kIsSlope;
       case Kernel::input_gradients:
-        return true;
+        return highest_fused_order() >= 1;
       case Kernel::all_gradients:
-        return !kIsSlope && kArguments > kInputs;
+        return !kIsSlope && kArguments > kInputs && highest_fused_order() >= 1;
       case Kernel::order0:
         return kIsSlope;
       default:

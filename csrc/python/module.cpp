@@ -3,6 +3,7 @@
 #include <myops/api/invoke.h>
 #include <myops/runtime/capability.h>
 #include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
 
@@ -77,5 +78,6 @@ PYBIND11_MODULE(_C, module) {
   module.def("cpu_capability", torch::wrap_pybind_function(myops::cpu_capability));
   module.def("cap_cpu_capability", torch::wrap_pybind_function(myops::cap_cpu_capability));
   module.def("built_with_cuda", myops::built_with_cuda);
+  module.def("formula_keys", myops::pointwise::formula_keys);
   module.def("make_caller", torch::wrap_pybind_function(myops::make_caller));
 }

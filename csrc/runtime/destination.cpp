@@ -83,10 +83,21 @@ void Destination::resize(c10::SymIntArrayRef shape) const {
   tensor.resize__symint(shape);
 }
 
-void check_not_inference(const at::Tensor& tensor, std::string_view op) {
-  TORCH_CHECK(!tensor.is_inference() || c10::InferenceMode::is_enabled(), op,
+void version_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                    torch::jit::Stack* stack) {
+  const auto& declared = op.schema().arguments();
+  const auto given = torch::jit::last(*stack, declared.size());
+  const at::Tensor written =
+      (declared.front().alias_info() ? given.front() : given.back()).toTensor();
+  // Bumping the version would find this out too, but only after the write.
+  TORCH_CHECK(!written.is_inference() || c10::InferenceMode::is_enabled(), op.schema().name(),
               ": Inplace update to inference tensor outside InferenceMode is not allowed. Clone it "
               "first");
+  {
+    const at::AutoDispatchBelowADInplaceOrView below;
+    op.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, stack);
+  }
+  written.unsafeGetTensorImpl()->bump_version();
 }
 
 }  // namespace myops

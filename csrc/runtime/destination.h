@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 
 #include <string_view>
 
@@ -23,7 +24,8 @@ struct Destination {
   const at::Tensor& tensor;
 };
 
-// Built-ins find this out only when they bump the version, after they have written.
-void check_not_inference(const at::Tensor& tensor, std::string_view op);
+// The ADInplaceOrView kernel of any operator that writes its first or its last argument.
+void version_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                    torch::jit::Stack* stack);
 
 }  // namespace myops

@@ -11,7 +11,6 @@
 #endif
 
 namespace myops {
-namespace {
 
 void advise_huge_pages([[maybe_unused]] const at::Tensor& tensor) {
 #ifdef MADV_HUGEPAGE
@@ -26,8 +25,6 @@ void advise_huge_pages([[maybe_unused]] const at::Tensor& tensor) {
   }
 #endif
 }
-
-}  // namespace
 
 std::string_view name_of(at::ScalarType type) {
   static const auto names = [] {

@@ -34,8 +34,11 @@ std::string_view name_of(at::ScalarType type);
 // Refuses sparse, quantised and nested tensors.
 void check_dense(const at::Tensor& tensor, std::string_view op, std::string_view argument);
 
-// A fresh, dense result. On Linux a large one is offered huge pages, since faulting it in 4 KiB at
-// a time takes longer than filling it. MYOPS_HUGE_PAGES=0 turns that off.
+// On Linux a large, fresh CPU tensor is offered huge pages, since faulting it in 4 KiB at a time
+// takes longer than filling it. MYOPS_HUGE_PAGES=0 turns that off.
+void advise_huge_pages(const at::Tensor& tensor);
+
+// A fresh, dense result, with that advice.
 at::Tensor allocate(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType type,
                     c10::Device device);
 

@@ -52,10 +52,18 @@ def _number(parameter: Tensor | int | float) -> int | float:
     return 0 if isinstance(parameter, Tensor) else parameter
 
 
-def _optional_number(parameter: Tensor | int | float | None) -> int | float | None:
+def _optional_number(parameter: Tensor | int | float | None) -> float | None:
     if parameter is None:
         return None
-    return _number(parameter)
+    return float(_number(parameter))  # A saved optional union of numbers does not load again.
+
+
+def execute_in(module: types.ModuleType, source: str, helpers: dict[str, Any]) -> None:
+    """Runs source text so that TorchScript can read it back. It sees a helper x as _myops_x."""
+    vars(module).update({f"_myops_{name}": helper for name, helper in helpers.items()})
+    path = f"<{module.__name__} {source.split('(')[0]}>"
+    linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
+    exec(compile(source, path, "exec"), vars(module))
 
 
 class Operator:
@@ -147,11 +155,8 @@ class Operator:
         }
         # A module of its own lets pickle and Dynamo find the function by name.
         module = types.ModuleType(f"{__name__}_{self.qualified.replace('::', '__')}")
-        vars(module).update({f"_myops_{key}": helper for key, helper in helpers.items()})
         sys.modules[module.__name__] = module
-        path = f"<{self.qualified}>"
-        linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
-        exec(compile(source, path, "exec"), vars(module))
+        execute_in(module, source, helpers)
         return getattr(module, name)
 
 

@@ -11,8 +11,6 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils import _pytree as pytree
 
-from myops import _library  # noqa: F401 (registers the operators)
-
 
 def register(op: OpOverload, inputs: int) -> None:
     torch.library.register_vmap(op, functools.partial(_rule, op, inputs))

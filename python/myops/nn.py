@@ -5,6 +5,7 @@ from torch import Tensor
 
 from myops import functional
 from myops._module import Activation, Device, Learnable, Parameterless
+from myops.detection import RoIAlign, RpnInvNormalize
 
 __all__ = [
     "CELU",
@@ -18,6 +19,8 @@ __all__ = [
     "GeGLU",
     "GeGLUTanh",
     "QuickGELU",
+    "RoIAlign",
+    "RpnInvNormalize",
     "Sine",
     "Snake",
     "SquaredReLU",

@@ -1,0 +1,59 @@
+set(MYOPS_GOOGLETEST "${PROJECT_SOURCE_DIR}/build/googletest" CACHE PATH "GoogleTest's sources")
+if(EXISTS "${MYOPS_GOOGLETEST}/googletest/src/gtest-all.cc")
+  set(sources "${MYOPS_GOOGLETEST}/googletest")
+  add_library(googletest STATIC "${sources}/src/gtest-all.cc" "${sources}/src/gtest_main.cc")
+  target_include_directories(googletest SYSTEM PUBLIC "${sources}/include" PRIVATE "${sources}")
+  target_compile_options(googletest PRIVATE -w -O0)
+  add_library(GTest::gtest_main ALIAS googletest)
+else()
+  find_package(GTest REQUIRED)
+endif()
+
+# The C++ table of operators: MYOPS_FOR_EACH_OPERATOR(X) calls X(name, Class).
+set(table "#pragma once\n")
+set(rows "")
+foreach(header IN LISTS MYOPS_FORMULAS)
+  _myops_read_formula("${header}")
+  string(APPEND table "#include <myops/activations/${name}.h>\n")
+  string(APPEND rows " X(${name}, ${class})")
+endforeach()
+file(CONFIGURE OUTPUT operator_table.h CONTENT "@table@#define MYOPS_FOR_EACH_OPERATOR(X)@rows@\n")
+include_directories("${CMAKE_CURRENT_BINARY_DIR}" "${CMAKE_CURRENT_SOURCE_DIR}")
+
+# The tests themselves are not optimised, which halves their build time.
+function(add_gtest name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE myops GTest::gtest_main)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON)
+  target_compile_options(${name} PRIVATE -O0)
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+endfunction()
+
+add_gtest(api_test api_test.cpp)
+
+# The CUDA bodies and the CPU roi_align run here under sanitizers, so no stray access goes unseen.
+add_gtest(sanitized_test cuda_on_host_test.cpp roi_align_test.cpp
+          "${PROJECT_SOURCE_DIR}/csrc/detection/roi_align/cpu.cpp"
+          "${PROJECT_SOURCE_DIR}/csrc/runtime/parallel.cpp")
+_myops_add_for_each_isa(sanitized_test roi_align
+                        "#include <myops/detection/roi_align/cpu_kernels.h>")
+set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize=vptr
+               -fno-sanitize-recover=all)
+target_compile_options(sanitized_test PRIVATE ${sanitizers} -ffp-contract=off)
+target_link_options(sanitized_test PRIVATE ${sanitizers})
+# torch keeps its registries until the process ends.
+set_tests_properties(sanitized_test PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
+
+add_library(primitive_kernels STATIC)
+target_link_libraries(primitive_kernels PUBLIC myops)
+get_target_property(extra myops MYOPS_EXTRA_ISAS)
+if(extra)
+  set_target_properties(primitive_kernels PROPERTIES MYOPS_EXTRA_ISAS "${extra}")
+  target_compile_definitions(primitive_kernels PUBLIC MYOPS_WITH_PORTABLE16)
+endif()
+_myops_add_for_each_isa(primitive_kernels primitives "#include <primitive_kernels.h>")
+
+add_gtest(primitives_test primitives_test.cpp)
+target_link_libraries(primitives_test PRIVATE primitive_kernels)
+add_executable(sweep_primitives sweep_primitives.cpp)
+target_link_libraries(sweep_primitives PRIVATE primitive_kernels)

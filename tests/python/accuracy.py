@@ -4,6 +4,7 @@ import functools
 from types import SimpleNamespace
 
 import torch
+
 from table import BY_NAME, TORCH
 
 BINADES = [*range(-12, 7), -60, -30, -20]
@@ -18,7 +19,10 @@ def ulp(values, dtype):
 
 def _mpmath_functions(mp):
     return SimpleNamespace(
-        **{name: getattr(mp, name) for name in "exp expm1 log1p sin cos tanh erfc sigmoid".split()},
+        **{
+            name: getattr(mp, name)
+            for name in ["exp", "expm1", "log1p", "sin", "cos", "tanh", "erfc", "sigmoid"]
+        },
         where=lambda condition, a, b: a if condition else b,
         minimum=min,
         constant=mp.mpf,

@@ -43,6 +43,8 @@ def check_against_reference(op, arguments, gradient=None):
         assert (actual.dtype, actual.shape) == (leaf.dtype, leaf.shape)
         # A sum's rounding grows with the root of its length, even where its terms cancel.
         spread = max(result.numel() / max(leaf.numel(), 1), 1) ** 0.5
+        if op.name == "tanh" and result.element_size() == 2:
+            spread *= 4  # As in torch.tanh, the slope comes from the rounded result.
         coarser = max(leaf.dtype, result.dtype, key=TOLERANCE.get)
         assert_near(actual.double() / spread, reference / spread, coarser)
     return result, gradients

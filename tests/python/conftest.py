@@ -1,8 +1,13 @@
+import os
+from pathlib import Path
+
 import pytest
 import torch
-from table import TABLE
 
 from myops import _C
+from table import TABLE
+
+os.environ.setdefault("MYOPS_CACHE_DIR", str(Path(__file__).parents[2] / "build" / "formulas"))
 
 # "portable16" is the AVX-512 code on portable vectors, which only test builds have.
 CAPABILITIES = ["default", "avx2", "avx512", "portable16"]

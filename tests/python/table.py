@@ -1,5 +1,6 @@
 """The operator table. Every test that takes `op` runs for each row."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,7 +15,10 @@ FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 
 # The functions that reference formulas use. test_accuracy.py has their mpmath twins.
 TORCH = SimpleNamespace(
-    **{name: getattr(torch, name) for name in "exp expm1 log1p sin cos tanh erfc sigmoid".split()},
+    **{
+        name: getattr(torch, name)
+        for name in ["exp", "expm1", "log1p", "sin", "cos", "tanh", "erfc", "sigmoid"]
+    },
     where=torch.where,
     minimum=torch.minimum,
     constant=float,  # Takes decimal text, which mpmath keeps whole.
@@ -96,6 +100,7 @@ CATALOGUE = [
         "Gaussian",
         lambda m, x, mean, sigma: m.exp(-((x - mean) ** 2) / (2 * sigma**2)),
         {"mean": 0.25, "sigma": 0.75},
+        eager=lambda x, mean, sigma: torch.exp(-0.5 * ((x - mean) / sigma) ** 2),
         limits=(0, 0),
         slope_limits=(0, 0),
     ),
@@ -190,7 +195,57 @@ CATALOGUE = [
         slope_limits=(0, 0),
     ),
 ]
-TABLE = CATALOGUE
+
+
+@functools.cache
+def _kit():
+    """Formulas of a user's own. They are built when a test first needs one."""
+
+    @myops.define("table", zero_absorbs=True)
+    def mish(x):
+        return x * torch.tanh(F.softplus(x, threshold=40))
+
+    @myops.define("table", zero_absorbs=True)
+    def laplace(x, b=1.0):
+        return torch.exp(-x.abs() / b)
+
+    @myops.define("table")
+    def growing_cosine(x):
+        return x * torch.cos(x)
+
+    @myops.define("table", zero_absorbs=True)
+    def swish_gate(gate, up, beta=1.0):
+        return gate * torch.sigmoid(beta * gate) * up
+
+    functions = {f.__name__: f for f in (mish, laplace, growing_cosine, swish_gate)}
+    modules = {f.Module.__name__: f.Module for f in functions.values()}
+    return SimpleNamespace(**functions, nn=SimpleNamespace(**modules))
+
+
+FROM_KIT = {"library": "table", "load": _kit}
+DEFINED = [
+    Row("mish", "MishModule", lambda m, x: x * m.tanh(m.log1p(m.exp(x))), **RELU_LIKE, **FROM_KIT),
+    Row(
+        "laplace",
+        "LaplaceModule",
+        lambda m, x, b: m.exp(-abs(x) / b),
+        {"b": 0.75},
+        limits=(0, 0),
+        slope_limits=(0, 0),
+        **FROM_KIT,
+    ),
+    Row("growing_cosine", "GrowingCosineModule", lambda m, x: x * m.cos(x), **FROM_KIT),
+    Row(
+        "swish_gate",
+        "SwishGateModule",
+        lambda m, gate, up, beta: gate * m.sigmoid(beta * gate) * up,
+        {"beta": 1.25},
+        inputs=2,
+        **RELU_LIKE,
+        **FROM_KIT,
+    ),
+]
+TABLE = CATALOGUE + DEFINED
 BY_NAME = {row.name: row for row in TABLE}
 WITH_PARAMETERS = [row for row in TABLE if row.parameters]
 
@@ -198,14 +253,16 @@ WITH_PARAMETERS = [row for row in TABLE if row.parameters]
 class Everything(torch.nn.Module):
     """Every operator, with fixed and with learned parameters, for features that are slow to run."""
 
-    def __init__(self, channels=6):
+    def __init__(self, channels=6, rows=TABLE):
         super().__init__()
 
         self.scale = torch.nn.Parameter(torch.linspace(0.5, 1, channels))
         self.unary, self.binary = torch.nn.ModuleList(), torch.nn.ModuleList()
-        for row in TABLE:
+        for row in rows:
             for learnable in (False, True) if row.parameters else (False,):
-                module = row.module_class(*row.numbers, learnable=learnable, channels=channels, dim=-1)
+                module = row.module_class(
+                    *row.numbers, learnable=learnable, channels=channels, dim=-1
+                )
                 (self.unary if row.inputs == 1 else self.binary).append(module)
 
     def forward(self, x):
@@ -220,7 +277,7 @@ class Everything(torch.nn.Module):
         x = x.double() * self.scale.double()
         results = []
         for module in [*self.unary, *self.binary]:
-            (row,) = [row for row in TABLE if type(module) is row.module_class]
+            (row,) = [row for row in TABLE if type(module).__name__ == row.module]
             inputs = [x, 0.25 * x - 0.125][: row.inputs]
             results.append(row.reference(*inputs, *(getattr(module, p) for p in row.parameters)))
         return torch.stack(results, 1)

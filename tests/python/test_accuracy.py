@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+
 from accuracy import error, errors_by_binade, exact, ulp
 from table import BY_NAME, TABLE
 

@@ -5,12 +5,12 @@ import warnings
 
 import pytest
 import torch
-from checks import assert_near, check_model, tensors_of
-from table import BY_NAME, FLOATS, Everything
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 import myops
+from checks import assert_near, check_model, tensors_of
+from table import BY_NAME, FLOATS, Everything
 
 
 def test_gradcheck(op, device):
@@ -148,7 +148,9 @@ def test_loss_scaling_skips_a_step_that_overflows(op, device):
         scaler = torch.amp.GradScaler(device, init_scale=scale)
         optimiser.zero_grad()
         with torch.autocast(device, torch.float16):
-            result = op.function(*[layer(torch.randn(8, 4, device=device))] * op.inputs, *op.numbers)
+            result = op.function(
+                *[layer(torch.randn(8, 4, device=device))] * op.inputs, *op.numbers
+            )
         assert result.dtype == torch.float16
         scaler.scale(result.float().mean()).backward()
         scaler.step(optimiser)

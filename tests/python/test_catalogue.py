@@ -4,10 +4,10 @@ import math
 
 import pytest
 import torch
-from checks import assert_near, assert_same_bits
-from table import BY_NAME
 
 import myops
+from checks import assert_near, assert_same_bits
+from table import BY_NAME
 
 INF = math.inf
 

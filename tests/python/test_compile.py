@@ -2,11 +2,11 @@
 
 import pytest
 import torch
+
+import myops
 from checks import assert_near, check_model
 from table import TABLE, Everything
 from test_extremes import check_limits, extreme_arguments
-
-import myops
 
 
 @pytest.fixture(autouse=True)
@@ -26,10 +26,20 @@ def overloads_and_arguments(op, device):
             overload = getattr(packet, name)
             grad = not overload._schema.is_mutable
             arguments = op.sample([3, 4], device=device, parameter_shape=shape[kind], grad=grad)
-            arguments[: op.inputs] = [x.detach().T.requires_grad_(grad) for x in arguments[: op.inputs]]
+            arguments[: op.inputs] = [
+                x.detach().T.requires_grad_(grad) for x in arguments[: op.inputs]
+            ]
             if kind == "mixed":
-                arguments = [*arguments[: op.inputs + 1], *[None] * len(op.numbers[1:]), *op.numbers]
-            yield overload, arguments, {"out": torch.empty(4, 3, device=device)} if name == out else {}
+                arguments = [
+                    *arguments[: op.inputs + 1],
+                    *[None] * len(op.numbers[1:]),
+                    *op.numbers,
+                ]
+            yield (
+                overload,
+                arguments,
+                {"out": torch.empty(4, 3, device=device)} if name == out else {},
+            )
 
 
 def test_opcheck(op, device):
@@ -49,11 +59,13 @@ def test_fullgraph_with_dynamic_shapes(device):
 
 
 def test_in_place_and_out_forms(device):
+    calls = [(op.function, op.inputs, op.numbers) for op in TABLE]
+
     def run(x, mutated, out):
         results = []
-        for op in TABLE:
+        for function, inputs, numbers in calls:
             written = x * 0.5
-            op.function(written, *[x] * (op.inputs - 1), *op.numbers, out=written)
+            function(written, *[x] * (inputs - 1), *numbers, out=written)
             results.append(written)
         myops.gaussian(mutated, x[0].detach(), 2.0, out=mutated)
         myops.tanh(mutated, out=out)
@@ -62,7 +74,9 @@ def test_in_place_and_out_forms(device):
     x = torch.randn(4, 3, device=device, requires_grad=True)
     mutated, out = torch.ones(3, device=device), torch.empty(3, device=device)
     result = torch.compile(run, fullgraph=True)(x, mutated, out)
-    expected = torch.stack([op.reference(x / 2, *[x] * (op.inputs - 1), *op.numbers) for op in TABLE])
+    expected = torch.stack(
+        [op.reference(x / 2, *[x] * (op.inputs - 1), *op.numbers) for op in TABLE]
+    )
     assert_near(result, expected)
     assert_near(*(torch.autograd.grad(y.sum(), x)[0] for y in (result, expected)))
     assert_near(mutated, torch.exp(-((1 - x[0]) ** 2) / 8))
@@ -72,11 +86,8 @@ def test_in_place_and_out_forms(device):
 def test_extremes_under_inductor(device):
     given = [extreme_arguments(op, torch.float32, device) for op in TABLE]
     leaves = [arguments[0].requires_grad_() for arguments in given]
-    run = torch.compile(
-        lambda: [op.function(*arguments) for op, arguments in zip(TABLE, given, strict=True)],
-        fullgraph=True,
-    )
-    results = run()
+    calls = [(op.function, arguments) for op, arguments in zip(TABLE, given, strict=True)]
+    results = torch.compile(lambda: [function(*rest) for function, rest in calls], fullgraph=True)()
     slopes = torch.autograd.grad(results, leaves, [torch.ones_like(x) for x in leaves])
     for parts in zip(TABLE, leaves, results, slopes, strict=True):
         check_limits(*parts)

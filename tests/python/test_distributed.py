@@ -5,10 +5,10 @@ import copy
 import pytest
 import torch
 import torch.distributed as dist
-from checks import assert_near, tensors_of
-from table import TABLE, Everything
 
 import myops
+from checks import assert_near, tensors_of
+from table import TABLE, Everything
 
 
 def check_data_parallel(mesh):
@@ -33,8 +33,9 @@ def check_dtensor(mesh):
         for placement, parameter_shape in ((Shard(0), [3]), (Shard(1), [3]), (Shard(1), None)):
             whole = op.sample([5, 3], torch.float64, "cpu", parameter_shape, grad=True)
             parts = [
-                distribute_tensor(a.detach(), mesh, [placement if a.dim() == 2 else Replicate()])
-                .requires_grad_()
+                distribute_tensor(
+                    a.detach(), mesh, [placement if a.dim() == 2 else Replicate()]
+                ).requires_grad_()
                 if torch.is_tensor(a)
                 else a
                 for a in whole

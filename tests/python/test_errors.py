@@ -4,10 +4,10 @@ import math
 
 import pytest
 import torch
-from table import WITH_PARAMETERS
 
 import myops
 from myops import _C
+from table import WITH_PARAMETERS
 
 with_parameters = pytest.mark.parametrize("op", WITH_PARAMETERS, ids=str)
 

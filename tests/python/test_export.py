@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from checks import assert_near, check_model
-from table import Everything
 
 import myops
+from checks import assert_near, check_model
+from table import Everything
 
 ROWS = ({0: torch.export.Dim("rows")},)
 

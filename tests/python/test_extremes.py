@@ -4,10 +4,10 @@ import math
 
 import pytest
 import torch
-from checks import tensors_of
-from table import FLOATS
 
 import myops
+from checks import tensors_of
+from table import FLOATS
 
 
 def decomposed(op):
@@ -22,7 +22,8 @@ def decomposed(op):
         from torch.fx.experimental.proxy_tensor import make_fx
 
         graph = make_fx(value_and_slope, myops.decompositions())(*arguments)
-        assert op.library not in graph.code
+        assert "ops.myops" not in graph.code
+        assert f"ops.{op.library}" not in graph.code
         return graph(*arguments)
 
     return run

@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from checks import assert_near
 from torch import func
 from torch.utils import _pytree as pytree
 
 import myops
+from checks import assert_near
 
 
 def total(f):
@@ -29,7 +29,9 @@ TRANSFORMS = {
     "per_sample_gradients": lambda f, a: func.vmap(
         func.grad(total(f), every(a)), (0,) + (None,) * (len(a) - 1)
     )(*a),
-    "batched_last_argument": lambda f, a: func.vmap(f, (None,) * (len(a) - 1) + (-1,))(*a),
+    "batched_last_argument": lambda f, a: func.vmap(f, (None,) * (len(a) - 1) + (-1,))(
+        *a[:-1], torch.stack([a[-1], 2 * a[-1]], -1)
+    ),
     "nested_vmap": lambda f, a: func.vmap(
         lambda last: func.vmap(lambda x: f(x, *a[1:-1], *[last][: len(a) - 1]), 1)(a[0][..., None])
     )(a[-1]),

@@ -6,10 +6,10 @@ import pickle
 
 import pytest
 import torch
-from checks import assert_near
-from table import WITH_PARAMETERS
 
 import myops
+from checks import assert_near
+from table import WITH_PARAMETERS
 
 with_parameters = pytest.mark.parametrize("op", WITH_PARAMETERS, ids=str)
 
@@ -49,7 +49,9 @@ def test_every_way_to_copy_or_capture_a_module(op, learnable, inplace):
 def test_learning_some_parameters(op, device):
     name = list(op.parameters)[-1]
     for learnable in (name, [name]):
-        module = op.module_class(*op.numbers, learnable=learnable, device=device, dtype=torch.float64)
+        module = op.module_class(
+            *op.numbers, learnable=learnable, device=device, dtype=torch.float64
+        )
         assert [(key, p.shape, p.dtype) for key, p in module.named_parameters()] == [
             (name, (1,), torch.float64)
         ]

@@ -4,10 +4,10 @@ import random
 
 import pytest
 import torch
-from checks import assert_near, assert_same_bits, check_against_reference, tensors_of
-from table import FLOATS, WITH_PARAMETERS
 
 import myops
+from checks import assert_near, assert_same_bits, check_against_reference, tensors_of
+from table import FLOATS, WITH_PARAMETERS
 
 each_float = pytest.mark.parametrize("dtype", FLOATS, ids=str)
 with_parameters = pytest.mark.parametrize("op", WITH_PARAMETERS, ids=str)

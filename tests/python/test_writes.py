@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from checks import assert_near, assert_same_bits, tensors_of
-from table import FLOATS
 
 import myops
+from checks import assert_near, assert_same_bits, tensors_of
+from table import FLOATS
 
 both_kinds = pytest.mark.parametrize("parameter_shape", [None, [67]], ids=["numbers", "tensors"])
 

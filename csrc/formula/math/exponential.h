@@ -52,6 +52,7 @@ MYOPS_INLINE V exp_of_negative(V x) {
 // wasted.
 template <class V>
 MYOPS_INLINE V bell(V z) {
+  if constexpr (!instructions::kHasFma) return exp_of_negative(-0.5 * (z * z));
   constexpr double kToBase2 = -0.7213475204444817;
   constexpr double kLargest = kSingle<V> ? 174.67308044433594 : 1416.7928370645282;
   const V squared = z * z;
@@ -93,17 +94,24 @@ MYOPS_INLINE V exp_of_minus_abs(V x) {
   return exp_of_negative(V::from_bits(bits_of(x) | bits_of(V(-0.0))));
 }
 
+// sigmoid(-|x|)
 template <class V>
-MYOPS_INLINE V sigmoid(V x) {
+MYOPS_INLINE V sigmoid_tail(V x) {
   const V e = exp_of_minus_abs(x);
-  return select(x < 0, e, V(1)) / (1 + e);
+  return e / (1 + e);
 }
 
-// sigmoid(x) * (1 - sigmoid(x)), without the cancellation.
 template <class V>
-MYOPS_INLINE V sigmoid_slope(V x) {
-  const V e = exp_of_minus_abs(x);
-  return e / mul_add(e, 2 + e, 1);
+MYOPS_INLINE V sigmoid(V x) {
+  const V tail = sigmoid_tail(x);
+  return select(x < 0, tail, 1 - tail);
+}
+
+// 1 - sigmoid(x), without the cancellation, and sharing its work.
+template <class V>
+MYOPS_INLINE V sigmoid_complement(V x) {
+  const V tail = sigmoid_tail(x);
+  return select(x < 0, 1 - tail, tail);
 }
 
 // Past 80 the other exponential is lost in rounding, and exp(x) overflows before the result does.

@@ -69,7 +69,7 @@ void run_in_place(const Call& call, c10::DispatchKeySet keys, Stack& stack, Need
   torch::autograd::check_inplace(self, needs.history);
   if (needs.tangent || self.scalar_type() != call.term.dtype || self.is_complex()) {
     prepare_destination(call);
-    give_back(call.overload, stack, self.copy_(call_fresh(call, stack, self.clone())));
+    give_back(call.overload, stack, self.copy_(call_fresh(call, stack, /*protect=*/true)));
     return;
   }
   const auto node = make_node<Backward>(call.term, /*in_place=*/true);

@@ -194,7 +194,8 @@ std::vector<at::Tensor> compute_gradients(Backend backend, const Term& term,
   }
 
   const Layout<int64_t> layout(term);
-  Job job(term, layout, gradient_kernel(term, wanted.back()), device);
+  const Kernel kernel = gradient_kernel(term, wanted.back());
+  Job job(term, layout, kernel, device);
   for (const int64_t position : wanted) {
     const at::Tensor& argument = term.arguments[position].tensor;
     const bool summed = !has_shape(argument, layout.sizes);
@@ -203,8 +204,8 @@ std::vector<at::Tensor> compute_gradients(Backend backend, const Term& term,
         make_gradient(layout, argument, as_stored ? term.dtype : compute_type(term.dtype), device));
     job.set_result(static_cast<int>(position), results.back(), summed);
   }
-  const auto unfused =
-      job.run(backend) ? std::vector<at::Tensor>{} : gradients_one_by_one(term, wanted);
+  const bool fused = term.formula->has(kernel) && job.run(backend);
+  const auto unfused = fused ? std::vector<at::Tensor>{} : gradients_one_by_one(term, wanted);
   for (size_t i = 0; i < wanted.size(); ++i) {
     if (!unfused.empty()) results[i].copy_(unfused[i]);
     const at::ScalarType type = term.arguments[wanted[i]].tensor.scalar_type();

@@ -11,9 +11,9 @@ enum class Backend : uint8_t { cpu, cuda, meta, decomposed };
 c10::Device common_device(const Term& term);
 
 // Writes the result to `into` if that is defined. It must have the result's shape and type.
-MYOPS_API at::Tensor compute(Backend backend, const Term& term, const at::Tensor& into = {});
+at::Tensor compute(Backend backend, const Term& term, const at::Tensor& into = {});
 
-MYOPS_API std::vector<at::Tensor> compute_gradients(Backend backend, const Term& term,
-                                                    c10::IntArrayRef wanted);
+std::vector<at::Tensor> compute_gradients(Backend backend, const Term& term,
+                                          c10::IntArrayRef wanted);
 
 }  // namespace myops::pointwise

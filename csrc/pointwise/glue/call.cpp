@@ -102,11 +102,17 @@ bool Call::goes_to_builtin() const {
                       [](const Argument& parameter) { return parameter.tensor.defined(); });
 }
 
-at::Tensor call_fresh(const Call& call, const torch::jit::Stack& stack, const at::Tensor& self) {
+at::Tensor call_fresh(const Call& call, const torch::jit::Stack& stack, bool protect) {
   const Overload& fresh = call.overload.op.overload(call.overload.parameters, Writes::fresh);
   const auto* const first = torch::jit::last(stack, call.overload.argument_count()).begin();
   torch::jit::Stack arguments(first, first + fresh.argument_count());
-  if (self.defined()) arguments.front() = self;
+  at::Tensor copy;
+  for (c10::IValue& argument : arguments) {
+    if (!protect || !argument.isTensor() || !argument.toTensor().is_same(call.destination))
+      continue;
+    if (!copy.defined()) copy = call.destination.clone();
+    argument = copy;
+  }
   if (call.goes_to_builtin()) {
     const Signature& signature = fresh.op.signature;
     if (fresh.parameters == Parameters::mixed) {

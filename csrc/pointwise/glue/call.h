@@ -19,9 +19,8 @@ struct Call {
 };
 
 // The result of the same call in the form that returns a fresh tensor, through the dispatcher.
-// If `self` is defined, it replaces the first argument.
-at::Tensor call_fresh(const Call& call, const torch::jit::Stack& stack,
-                      const at::Tensor& self = {});
+// With `protect`, it reads a copy of the destination, which autograd can then save.
+at::Tensor call_fresh(const Call& call, const torch::jit::Stack& stack, bool protect = false);
 
 // Replaces the overload's arguments on the stack with its result.
 void give_back(const Overload& overload, torch::jit::Stack& stack, at::Tensor result);

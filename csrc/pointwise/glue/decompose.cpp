@@ -17,7 +17,7 @@ using formula::Step;
 at::Tensor apply_primitive(std::string_view name, const at::Tensor& x) {
   if (name == "bell") return x.mul(x).mul(-0.5).exp();
   if (name == "normal_cdf") return x.mul(-std::numbers::sqrt2 / 2).erfc().mul(0.5);
-  if (name == "sigmoid_slope") return x.sigmoid().mul(x.neg().sigmoid());
+  if (name == "sigmoid_complement") return x.neg().sigmoid();
   if (name == "softplus") return at::where(x.gt(40), x, x.clamp_max(40).exp().log1p());
   // Every other primitive has its ATen name.
   torch::jit::Stack stack{x};
@@ -146,9 +146,8 @@ at::Tensor decompose(const Term& term, c10::Device device, bool may_read_data) {
   if (term.factor.defined()) result = result.mul(term.factor.to(options));
   result = result.to(term.dtype);
 
-  // A formula may ignore an argument, or be one.
-  if (!has_shape(result, shape))
-    return result.expand_symint(shape).clone(at::MemoryFormat::Contiguous);
+  // A formula may ignore an argument, or be one. Functionalised devices allow no view here.
+  if (!has_shape(result, shape)) return result.mul(result.new_ones_symint(shape));
   const auto is_result = [&](const Argument& argument) { return argument.tensor.is_same(result); };
   return std::ranges::any_of(term.arguments, is_result) ? result.clone() : result;
 }

@@ -24,7 +24,7 @@ Formula::Formula(const std::string& op, const Definition& definition, const Form
       signature(definition.signature),
       domain(Constraint::parse(part.domain, signature)),
       zero_absorbs(part.zero_absorbs),
-      is_slope_(&part == &definition.slope) {
+      is_slope(&part == &definition.slope) {
   graphs_[{}] = formula::Graph::of([&] {
     std::array<formula::Symbol, kMaxArguments> arguments;
     for (int i = 0; i < signature.size(); ++i) arguments[i] = formula::argument(i);
@@ -60,6 +60,14 @@ const Formula& Formula::find(std::string_view key) {
   });
 }
 
+std::vector<std::string> Formula::keys() {
+  return current_formulas().withLock([](const FormulasByKey& formulas) {
+    std::vector<std::string> all;
+    for (const auto& [key, formula] : formulas) all.push_back(key);
+    return all;
+  });
+}
+
 const formula::Graph& Formula::graph(const Orders& orders) const {
   const std::scoped_lock lock(mutex_);
   if (const auto found = graphs_.find(orders); found != graphs_.end()) return found->second;
@@ -71,11 +79,11 @@ const formula::Graph& Formula::graph(const Orders& orders) const {
 
 const cpu::Loops& Formula::cpu_loops(Kernel kernel) const {
   const cpu::Table& table = definition.cpu.current();
-  return (is_slope_ ? table.slope : table.formula)[static_cast<int>(kernel)];
+  return (is_slope ? table.slope : table.formula)[static_cast<int>(kernel)];
 }
 
 const cuda::Launchers& Formula::cuda_launchers(Kernel kernel) const {
-  return (is_slope_ ? definition.cuda->slope : definition.cuda->formula)[static_cast<int>(kernel)];
+  return (is_slope ? definition.cuda->slope : definition.cuda->formula)[static_cast<int>(kernel)];
 }
 
 bool Formula::has(Kernel kernel) const { return cpu_loops(kernel).for_float.general != nullptr; }

@@ -23,6 +23,8 @@ class Formula {
   // The internal operators name a formula by its key, which includes its version.
   static const Formula& find(std::string_view key);
 
+  static std::vector<std::string> keys();
+
   [[nodiscard]] const formula::Graph& graph(const Orders& orders) const;
 
   // Bit j is set if the derivative in argument i depends on argument j.
@@ -41,12 +43,12 @@ class Formula {
   const Signature signature;
   const std::vector<Constraint> domain;
   const bool zero_absorbs;
+  const bool is_slope;
   std::unique_ptr<const Formula> slope;  // The derivative in terms of the result, if it is stated.
 
  private:
   Formula(const std::string& op, const Definition& definition, const FormulaDefinition& part);
 
-  const bool is_slope_;
   std::array<uint32_t, kMaxArguments> slope_reads_{};
   mutable std::recursive_mutex mutex_;
   mutable std::map<Orders, formula::Graph> graphs_;

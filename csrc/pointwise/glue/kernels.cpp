@@ -1,4 +1,4 @@
-#include <ATen/core/LegacyTypeDispatch.h>
+
 #include <myops/pointwise/glue/kernels.h>
 #include <myops/pointwise/glue/layout.h>
 #include <myops/runtime/destination.h>
@@ -44,22 +44,11 @@ void backend_kernel(Backend backend, const Overload& overload, Stack& stack) {
   give_back(overload, stack, writes ? call.destination.copy_(result) : std::move(result));
 }
 
-void copying_kernel(const Overload& overload, c10::DispatchKeySet /*keys*/, Stack& stack) {
+void copying_kernel(const Overload& overload, c10::DispatchKeySet keys, Stack& stack) {
   const Call call(overload, stack);
   prepare_destination(call);
-  give_back(overload, stack, call.destination.copy_(call_fresh(call, stack)));
-}
-
-void version_kernel(const Overload& overload, c10::DispatchKeySet keys, Stack& stack) {
-  const auto given = torch::jit::last(stack, overload.argument_count());
-  const at::Tensor written =
-      (overload.writes == Writes::out ? given.back() : given.front()).toTensor();
-  check_not_inference(written, overload.op.formula().op);
-  {
-    const at::AutoDispatchBelowADInplaceOrView below;
-    overload.handle().redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, &stack);
-  }
-  written.unsafeGetTensorImpl()->bump_version();
+  const bool above_autograd = keys.has(c10::DispatchKey::FuncTorchBatched);
+  give_back(overload, stack, call.destination.copy_(call_fresh(call, stack, above_autograd)));
 }
 
 void derivative_kernel(Backend backend, Stack& stack) {

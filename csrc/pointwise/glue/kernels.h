@@ -10,7 +10,7 @@ using Stack = torch::jit::Stack;
 
 // Of the public operators.
 void backend_kernel(Backend backend, const Overload& overload, Stack& stack);
-void version_kernel(const Overload& overload, c10::DispatchKeySet keys, Stack& stack);
+
 void autograd_kernel(const Overload& overload, c10::DispatchKeySet keys, Stack& stack);
 // A form that writes, as the fresh form and a copy.
 void copying_kernel(const Overload& overload, c10::DispatchKeySet keys, Stack& stack);

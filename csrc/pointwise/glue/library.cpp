@@ -1,13 +1,17 @@
 // Registers the catalogue.
 #include <myops/pointwise/glue/registration.h>
 
+namespace myops {
+std::span<const pointwise::Definition> catalogue_definitions();  // CMake writes it.
+}
+
 namespace myops::pointwise {
 namespace {
 
 const std::vector<const Operator*>& catalogue() {
   static const auto operators = [] {
     std::vector<const Operator*> all;
-    for (const Definition& definition : definitions_of_myops()) {
+    for (const Definition& definition : catalogue_definitions()) {
       all.push_back(&Operator::define("myops", definition));
     }
     return all;

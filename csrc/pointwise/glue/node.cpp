@@ -21,41 +21,44 @@ bool keeps_result(const Term& term, bool in_place) {
          });
 }
 
-variable_list backward(Backward::Rule rule, Term term, const at::Tensor& gradient,
-                       c10::IntArrayRef wanted) {
+variable_list backward(Term term, const at::Tensor& gradient, c10::IntArrayRef wanted) {
   variable_list results(term.size() + 1);
   if (!gradient.defined() || wanted.empty()) return results;
-  if (rule == Backward::Rule::separate) {
-    // The engine sums each result down to its argument's shape.
-    for (const int64_t position : wanted) {
-      const Term pulled = pullback(term, static_cast<int>(position), gradient);
-      const bool is_factor = pulled.formula->graph(pulled.orders).is_constant(1) &&
-                             pulled.factor.scalar_type() == pulled.dtype;
-      results[position] = is_factor ? pulled.factor : derivative(pulled);
-    }
-    return results;
-  }
-  term.factor = gradient;
-  if (rule == Backward::Rule::from_result) {
+  if (term.formula->is_slope && is_value(term)) {
+    term.factor = gradient;
     results[0] = derivative(term);
     return results;
   }
-  variable_list fused = gradients(term, wanted);
-  for (size_t i = 0; i < wanted.size(); ++i) results[wanted[i]] = std::move(fused[i]);
+  at::DimVector fused;
+  for (const int64_t position : wanted) {
+    if (is_value(term) && term.arguments[position].tensor.defined()) {
+      fused.push_back(position);
+      continue;
+    }
+    // Autograd's engine sums this down to the argument's shape.
+    const Term pulled = pullback(term, static_cast<int>(position), gradient);
+    const bool is_factor = pulled.formula->graph(pulled.orders).is_constant(1) &&
+                           pulled.factor.scalar_type() == pulled.dtype;
+    results[position] = is_factor ? pulled.factor : derivative(pulled);
+  }
+  if (fused.empty()) return results;
+  term.factor = gradient;
+  variable_list computed = gradients(term, fused);
+  for (size_t i = 0; i < fused.size(); ++i) results[fused[i]] = std::move(computed[i]);
   return results;
 }
 
 variable_list backward_from_packed(const variable_list& incoming,
                                    const torch::autograd::ivalue_list& packed) {
-  return backward(static_cast<Backward::Rule>(packed[kTermArguments].toInt()), unpack(packed),
-                  incoming[0], packed[kTermArguments + 1].toDimVector());
+  return backward(unpack(packed), incoming[0], packed.back().toDimVector());
 }
 
 }  // namespace
 
 Backward::Backward(const Term& term, bool in_place) : term_(term) {
   torch::autograd::edge_list edges(term.size() + 1);
-  uint32_t needed = is_value(term) ? 0 : ~0U;
+  // An input that no gradient reads is not saved, and a number stands in for it.
+  uint32_t needed = ~0U << (is_value(term) ? term.formula->signature.inputs : 0);
   term.for_each_tensor([&](int position, const at::Tensor& tensor) {
     term_.tensor_at(position).reset();
     if (!tensor.requires_grad()) return;
@@ -65,15 +68,9 @@ Backward::Backward(const Term& term, bool in_place) : term_(term) {
   set_next_edges(std::move(edges));
 
   if (keeps_result(term, in_place)) {
-    rule_ = Rule::from_result;
     term_.formula = term.formula->slope.get();
+    at_result_ = true;
     return;
-  }
-  // The fused kernel reads every argument. It is worth that only if it needs every input.
-  const uint32_t inputs = (1U << term.formula->signature.inputs) - 1;
-  if (is_value(term) && (needed & inputs) == inputs) {
-    rule_ = Rule::fused;
-    needed = ~0U;
   }
   at::Tensor original;
   term.for_each_tensor([&](int position, const at::Tensor& tensor) {
@@ -86,7 +83,7 @@ Backward::Backward(const Term& term, bool in_place) : term_(term) {
 }
 
 void Backward::save_result(const at::Tensor& result, bool in_place) {
-  if (rule_ != Rule::from_result) return;
+  if (!at_result_) return;
   saved_positions_.push_back(0);
   saved_.emplace_back(result, /*is_output=*/true, in_place && result.is_view());
 }
@@ -125,26 +122,26 @@ at::DimVector Backward::wanted() const {
 
 variable_list Backward::apply(variable_list&& incoming) {
   const std::scoped_lock lock(mutex_);
-  return backward(rule_, restored(), incoming[0], wanted());
+  return backward(restored(), incoming[0], wanted());
 }
 
 void Backward::compiled_args(torch::dynamo::autograd::CompiledNodeArgs& args) const {
   args.collect(term_.formula->key);
-  args.collect(static_cast<int64_t>(rule_));
+
   args.collect(term_.dtype);
   for (int i = 0; i < term_.size(); ++i) {
     args.collect(term_.arguments[i].number);
     args.collect(static_cast<int64_t>(term_.orders[i]));
   }
   for (const int position : saved_positions_) args.collect(static_cast<int64_t>(position));
-  args.collect(saved_, /*is_output=*/rule_ == Rule::from_result);
+  args.collect(saved_, /*is_output=*/at_result_);
 }
 
 variable_list Backward::apply_with_saved(const variable_list& incoming,
                                          torch::dynamo::autograd::SwapSavedVariables& saved) {
   saved.before(saved_);
   torch::jit::Stack packed = pack(restored());
-  torch::jit::push(packed, static_cast<int64_t>(rule_), c10::IntArrayRef(wanted()));
+  packed.emplace_back(c10::IntArrayRef(wanted()));
   variable_list results = trace_backward(*this, saved, backward_from_packed, incoming, packed);
   saved.after(saved_);
   return results;

@@ -9,12 +9,6 @@ namespace myops::pointwise {
 
 class Backward : public torch::autograd::Node {
  public:
-  enum class Rule : uint8_t {
-    fused,       // One kernel gives all gradients.
-    separate,    // One derivative for each.
-    from_result  // The formula's Slope, at the saved result.
-  };
-
   // Saves what the gradients will need of the term. Its edges are the term's positions.
   Backward(const Term& term, bool in_place);
 
@@ -33,8 +27,8 @@ class Backward : public torch::autograd::Node {
   Term restored();
   [[nodiscard]] at::DimVector wanted() const;
 
-  Rule rule_ = Rule::separate;
-  Term term_;  // Without its tensors.
+  bool at_result_ = false;  // The Slope serves, and the result is saved in the input's place.
+  Term term_;               // Without its tensors.
   c10::SmallVector<int, 4> saved_positions_;
   std::vector<torch::autograd::SavedVariable> saved_;
 };

@@ -1,5 +1,6 @@
 #include <myops/pointwise/glue/kernels.h>
 #include <myops/pointwise/glue/registration.h>
+#include <myops/runtime/destination.h>
 
 namespace myops::pointwise {
 namespace {
@@ -39,8 +40,7 @@ auto kernel_of(Key key, Writes writes) -> void (*)(const Overload&, c10::Dispatc
   switch (key) {
     case Key::Autograd:
       return autograd_kernel;
-    case Key::ADInplaceOrView:
-      return fresh ? nullptr : version_kernel;
+
     case Key::Functionalize:
     case Key::FuncTorchBatched:  // Python registers the rule of the fresh forms.
       return fresh ? nullptr : copying_kernel;
@@ -63,6 +63,9 @@ void attach(torch::Library& library, Key key, const Operator& op) {
       library.impl(overload.name().c_str(), boxed([&overload, on = *backend](auto, Stack& stack) {
                      backend_kernel(on, overload, stack);
                    }));
+    } else if (key == Key::ADInplaceOrView && overload.writes != Writes::fresh) {
+      library.impl(overload.name().c_str(),
+                   torch::CppFunction::makeFromBoxedFunction<version_kernel>());
     } else if (const auto kernel = kernel_of(key, overload.writes)) {
       library.impl(overload.name().c_str(), boxed([&overload, kernel](auto keys, Stack& stack) {
                      kernel(overload, keys, stack);

@@ -1,8 +1,22 @@
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <myops/pointwise/glue/layout.h>
 #include <myops/pointwise/glue/term.h>
 #include <myops/runtime/tensors.h>
 
 namespace myops::pointwise {
+
+namespace {
+
+// at::sum_to ends in a view, which functionalised devices do not allow inside a kernel.
+at::Tensor sum_to_shape_of(const at::Tensor& argument, at::Tensor terms) {
+  while (terms.dim() > argument.dim()) terms = terms.sum(0);
+  for (int64_t axis = 0; axis < terms.dim(); ++axis) {
+    if (known_equal(argument.sym_size(axis), 1)) terms = terms.sum(axis, /*keepdim=*/true);
+  }
+  return terms;
+}
+
+}  // namespace
 
 torch::jit::Stack pack(const Term& term) {
   c10::List<at::Tensor> tensors;
@@ -93,9 +107,8 @@ std::vector<at::Tensor> gradients_one_by_one(Term term, c10::IntArrayRef wanted)
   std::vector<at::Tensor> results;
   for (const int64_t position : wanted) {
     const at::Tensor& argument = term.arguments[position].tensor;
-    results.push_back(derivative(pullback(term, static_cast<int>(position), gradient))
-                          .sum_to_size_symint(argument.sym_sizes())
-                          .to(argument.scalar_type()));
+    const at::Tensor terms = derivative(pullback(term, static_cast<int>(position), gradient));
+    results.push_back(sum_to_shape_of(argument, terms).to(argument.scalar_type()));
   }
   return results;
 }

@@ -1,0 +1,57 @@
+# Each target makes the environment and the build that it needs.
+#   make demo [IMAGE=photo.jpg]   fit a photograph with a Gaussian network
+#   make test                     GoogleTest and pytest
+#   make test-full                the same, with the exhaustive and huge tests
+#   make bench [SUITES=gaussian]  tables and a plot
+#   make lint                     ruff, mypy, clang-format and clang-tidy
+# MYOPS_CUDA=0 builds for the CPU alone.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+export MYOPS_BUILD_DIR ?= build/cmake$(MYOPS_CUDA)
+# The shell reads the file's name from the environment, so any character in it stays text.
+override IMAGE := $(value IMAGE)
+export IMAGE
+
+.PHONY: demo test test-full bench lint build build-tests clean
+.NOTPARALLEL:
+
+demo: $(VENV)/demo.installed build
+	@$(BIN)/python examples/fit_image.py $${IMAGE:+-- "$$IMAGE"}
+
+bench: $(VENV)/dev.installed build
+	$(BIN)/python benchmarks/run.py $(SUITES)
+
+test: build-tests
+	$(BIN)/ctest --test-dir $(MYOPS_BUILD_DIR) --output-on-failure --parallel 2
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 --dist worksteal $(PYTEST_FLAGS)
+
+test-full:
+	$(MAKE) test PYTEST_FLAGS=--full
+
+lint: build-tests
+	scripts/lint $(MYOPS_BUILD_DIR)
+
+build: $(VENV)/build.installed
+	$(BIN)/python setup.py --quiet build_ext --inplace
+	@$(BIN)/pip show --quiet myops 2>/dev/null || \
+	  $(BIN)/pip install --quiet --no-build-isolation --no-deps --editable .
+
+build-tests: export CMAKE_ARGS += -DMYOPS_BUILD_TESTS=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+build-tests: $(VENV)/dev.installed build/googletest build
+	$(BIN)/cmake --build $(MYOPS_BUILD_DIR) --parallel $${MAX_JOBS:-$$(nproc)}
+
+build/googletest:
+	scripts/fetch-googletest $@
+
+$(VENV)/%.installed: requirements/%.txt requirements/build.txt | $(BIN)/pip
+	$(BIN)/pip install --requirement $<
+	@touch $@
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+clean:
+	rm -rf build out python/myops/lib python/myops/include python/myops/*.so python/myops/_build.json

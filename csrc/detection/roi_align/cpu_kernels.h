@@ -1,0 +1,149 @@
+// The functions of the CPU table, compiled once for each instruction set.
+#pragma once
+
+#include <myops/detection/roi_align/cpu_table.h>
+#include <myops/runtime/capability.h>
+#include <myops/runtime/convert.h>
+
+namespace myops::inline MYOPS_ISA::roi_kernels {
+
+using detection::cpu::Tap;
+using detection::cpu::Transfer;
+using detection::cpu::Work;
+using math::load_widened;
+using math::store_narrowed;
+
+template <int N, class Stored>
+MYOPS_INLINE auto load_strided(const Stored* from, int64_t stride) {
+  if (N == 1 || stride == 1) return load_widened<N>(from);
+  Stored lanes[N];
+  MYOPS_UNROLL
+  for (int i = 0; i < N; ++i) lanes[i] = from[i * stride];
+  return load_widened<N>(lanes);
+}
+
+template <int N, class Stored>
+MYOPS_INLINE void store_strided(math::Vec<ComputeOf<Stored>, N> value, Stored* to, int64_t stride) {
+  if (N == 1 || stride == 1) return store_narrowed(value, to);
+  Stored lanes[N];
+  store_narrowed(value, lanes);
+  MYOPS_UNROLL
+  for (int i = 0; i < N; ++i) to[i * stride] = lanes[i];
+}
+
+// Pools or spreads kCount registers of N channels each, over one row of bins. N is 1 unless the
+// map's channels are contiguous.
+template <bool kForward, class Stored, int N, int kCount>
+void run_row(const Work& work, int64_t row_bin, int64_t channel) {
+  using T = ComputeOf<Stored>;
+  using V = math::Vec<T, N>;
+  const int64_t map_step = N == 1 ? work.map_channel_stride : N;
+  const int64_t pooled_stride = work.pooled_channel_stride;
+  auto* const map = static_cast<std::conditional_t<kForward, Stored, T>*>(work.map) +
+                    channel * work.map_channel_stride;
+  auto* pooled =
+      static_cast<Stored*>(work.pooled) + channel * pooled_stride + row_bin * work.rows.bin_stride;
+  const Tap* const first_row = work.rows.taps + work.rows.starts[row_bin];
+  const Tap* const last_row = work.rows.taps + work.rows.starts[row_bin + 1];
+  const auto [columns, starts, bins, bin_stride] = work.columns;
+
+  for (int64_t bin = 0; bin < bins; ++bin, pooled += bin_stride) {
+    const Tap* const first_column = columns + starts[bin];
+    const Tap* const last_column = columns + starts[bin + 1];
+    V values[kCount];
+    MYOPS_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      values[i] = kForward ? V(0) : load_strided<N>(pooled + i * N * pooled_stride, pooled_stride);
+    }
+    for (const Tap* row = first_row; row != last_row; ++row) {
+      for (const Tap* column = first_column; column != last_column; ++column) {
+        const V weight = row->weight * column->weight;
+        auto* const pixel = map + row->offset + column->offset;
+        MYOPS_UNROLL
+        for (int i = 0; i < kCount; ++i) {
+          const V held = load_widened<N>(pixel + i * map_step);
+          if constexpr (kForward) {
+            values[i] = mul_add(held, weight, values[i]);
+          } else {
+            mul_add(values[i], weight, held).store(pixel + i * map_step);
+          }
+        }
+      }
+    }
+    MYOPS_UNROLL
+    for (int i = 0; i < (kForward ? kCount : 0); ++i) {
+      store_strided(values[i], pooled + i * N * pooled_stride, pooled_stride);
+    }
+  }
+}
+
+template <bool kForward, class Stored>
+void run_box(const Work& work) {
+  constexpr int kLanes = math::Native<ComputeOf<Stored>>::kLanes;
+  for (int64_t row = 0; row < work.rows.bins; ++row) {
+    int64_t channel = 0;
+    const auto take = [&]<int N, int kCount>() {
+      for (; channel + N * kCount <= work.channels; channel += N * kCount) {
+        run_row<kForward, Stored, N, kCount>(work, row, channel);
+      }
+    };
+    if (work.map_channel_stride == 1) {
+      take.template operator()<kLanes, 8>();
+      take.template operator()<kLanes, 4>();
+      take.template operator()<kLanes, 1>();
+    }
+    take.template operator()<1, 8>();
+    take.template operator()<1, 3>();
+    take.template operator()<1, 1>();
+  }
+}
+
+// Both walk a few channels at a time, to keep few cache lines open.
+inline constexpr int64_t kPlanesAtOnce = 8;
+
+template <class Stored>
+void interleave(const Transfer& transfer) {
+  const auto [planes, buffer, channels, length, channel_stride, stride] = transfer;
+  for (int64_t first = 0; first < channels;) {
+    const auto* from = static_cast<const Stored*>(planes) + first * channel_stride;
+    auto* to = static_cast<Stored*>(buffer) + first;
+    const bool several = first + kPlanesAtOnce <= channels;
+    for (int64_t i = 0; i < length; ++i, from += stride, to += channels) {
+      MYOPS_UNROLL
+      for (int64_t c = 0; c < kPlanesAtOnce; ++c) {
+        if (several || c == 0) to[c] = from[c * channel_stride];
+      }
+    }
+    first += several ? kPlanesAtOnce : 1;
+  }
+}
+
+template <class Stored>
+void separate(const Transfer& transfer) {
+  constexpr int kLanes = math::Native<ComputeOf<Stored>>::kLanes;
+  const auto [planes, buffer, channels, length, channel_stride, stride] = transfer;
+  for (int64_t channel = 0; channel < channels; ++channel) {
+    const auto* from = static_cast<const ComputeOf<Stored>*>(buffer) + channel;
+    auto* to = static_cast<Stored*>(planes) + channel * channel_stride;
+    int64_t i = 0;
+    for (; i + kLanes <= length; i += kLanes) {
+      store_strided(load_strided<kLanes>(from + i * channels, channels), to + i * stride, stride);
+    }
+    for (; i < length; ++i) store_narrowed<1>(from[i * channels], to + i * stride);
+  }
+}
+
+template <class... Stored>
+constexpr detection::cpu::Table tabulate() {
+  return {{run_box<true, Stored>...},
+          {run_box<false, Stored>...},
+          {interleave<Stored>...},
+          {separate<Stored>...}};
+}
+
+}  // namespace myops::inline MYOPS_ISA::roi_kernels
+
+template <>
+constinit const myops::detection::cpu::Table
+    myops::IsaTable<myops::detection::cpu::Table, void, myops::Isa::MYOPS_ISA>::table =
+        roi_kernels::tabulate<float, double, Float16, BFloat16>();

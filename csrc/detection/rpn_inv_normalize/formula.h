@@ -1,0 +1,23 @@
+// rpn_inv_normalize runs on the pointwise engine, with `k` a tensor of each channel's number
+// mod 4. So the eight numbers travel with a CUDA launch, and nothing is copied to the device.
+#pragma once
+
+#include <myops/formula/formula.h>
+
+namespace myops::detection {
+
+struct InverseNormalize {
+  static constexpr auto signature = "rpn_inv_normalize(deltas; k, m0, m1, m2, m3, s0, s1, s2, s3)";
+  static constexpr int fused_orders = 0;
+
+  MYOPS_INLINE static auto pick(auto k, auto first, auto second, auto third, auto fourth) {
+    return where(k < 2, where(k < 1, first, second), where(k < 3, third, fourth));
+  }
+
+  MYOPS_INLINE static auto apply(auto deltas, auto k, auto m0, auto m1, auto m2, auto m3, auto s0,
+                                 auto s1, auto s2, auto s3) {
+    return deltas * pick(k, s0, s1, s2, s3) + pick(k, m0, m1, m2, m3);
+  }
+};
+
+}  // namespace myops::detection

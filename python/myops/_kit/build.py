@@ -1,0 +1,162 @@
+"""Compiles a formula header into a shared library, and keeps it in the user's cache."""
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+
+from myops._library import BUILD, LIBRARY, PACKAGE
+
+REGISTER = "myops_register_formula"
+_INCLUDE = PACKAGE / "include"
+_COMMON = ["-std=c++20", "-Iinclude", "-c"]
+_HOST = ["-fPIC", "-fvisibility=hidden"]
+
+
+def _cache() -> Path:
+    """A folder that only this user can write, since what is in it gets loaded as code."""
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    root = Path(os.environ.get("MYOPS_CACHE_DIR") or user_cache / "myops").expanduser().resolve()
+    folder = root / f"user-{os.getuid()}"
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    status = folder.lstat()
+    if status.st_uid != os.getuid() or status.st_mode & 0o022:
+        raise PermissionError(
+            f"myops: others can write to {folder}, so it cannot hold code. "
+            "Remove it, or set MYOPS_CACHE_DIR to another folder"
+        )
+    return folder
+
+
+def _find_compiler() -> str:
+    names = [os.environ["CXX"]] if os.environ.get("CXX") else ["c++", "g++", "clang++"]
+    for path in filter(None, map(shutil.which, names)):
+        return os.path.abspath(path)
+    raise FileNotFoundError(
+        f"myops.define needs a C++20 compiler, and found none named {' or '.join(names)}. "
+        "Install g++ (on Debian or Ubuntu: apt install g++), or name yours in CXX"
+    )
+
+
+def _cuda_command(compiler: str, wanted: bool | None) -> list[str] | None:
+    if not (torch.cuda.is_available() if wanted is None else wanted):
+        return None
+    homes = [os.environ.get("CUDA_HOME", "/usr/local/cuda") + "/bin", os.environ.get("PATH", "")]
+    nvcc = shutil.which("nvcc", path=os.pathsep.join(homes))
+    if not BUILD["cuda"] or not nvcc:
+        obstacle = "there is no nvcc" if BUILD["cuda"] else "myops was built without CUDA"
+        if wanted:
+            raise FileNotFoundError(f"myops.define was asked for CUDA kernels, but {obstacle}")
+        warnings.warn(f"myops.define builds for the CPU alone, because {obstacle}", stacklevel=4)
+        return None
+    listed = re.findall(r"(\d+)\.(\d[af]?)", os.environ.get("TORCH_CUDA_ARCH_LIST", ""))
+    present = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
+    cards = sorted({f"{major}{minor}" for major, minor in listed or present} or {"80"})
+    targets = [f"-gencode=arch=compute_{card},code=[sm_{card},compute_{card}]" for card in cards]
+    host = ["-ccbin", compiler, "-Xcompiler", ",".join(_HOST)]
+    return [nvcc, *_COMMON, *host, *BUILD["cuda_flags"].split(";"), *targets, "device.cu"]
+
+
+class Recipe:
+    """The sources and commands of one build. They name no path that the user chose."""
+
+    def __init__(self, library: str, header: str, cuda: bool | None) -> None:
+        compiler = _find_compiler()
+        self.version = hashlib.sha256(header.encode()).hexdigest()[:12]
+        include = '#include "formula.h"\n'
+        values = {
+            "includes": include,
+            "definitions": f'    myops::pointwise::describe<Formula>("{self.version}"),\n',
+            "internal": "0",
+            "library": library,
+            "target_id": REGISTER.removeprefix("myops_register_"),
+        }
+        template = (LIBRARY.parent / "cmake/myops/definitions.cpp.in").read_text()
+        self.sources = {
+            "formula.h": header,
+            "definitions.cpp": re.sub(r"@(\w+)@", lambda m: values.get(m[1], ""), template),
+            "cpu.cpp": f"{include}#include <myops/pointwise/cpu/loop.h>\n"
+            "MYOPS_DEFINE_CPU_KERNELS(Formula);\n",
+            "device.cu": f"{include}#include <myops/pointwise/cuda/kernel.cuh>\n"
+            "MYOPS_DEFINE_CUDA_KERNELS(Formula);\n",
+        }
+        on_cuda = _cuda_command(compiler, cuda)
+
+        flags = [*BUILD["kernel_flags"].split(";"), "-w"]
+        self.compiles = {"cuda.o": on_cuda} if on_cuda else {}
+        for isa, own in reversed(BUILD["isa_flags"].items()):
+            extra = [f"-DMYOPS_ISA={isa}", *filter(None, own.split(";"))]
+            self.compiles[f"{isa}.o"] = [compiler, *_COMMON, *_HOST, *flags, *extra, "cpu.cpp"]
+        defined = ["-DMYOPS_WITH_CUDA"] if on_cuda else []
+        self.compiles["definitions.o"] = [compiler, *_COMMON, *_HOST, *defined, "definitions.cpp"]
+        runtime = ["-Xlinker", "-rpath", "-Xlinker", str(LIBRARY.parent), "-Wl,-z,nodelete"]
+        self.link = [compiler, "-shared", *self.compiles, str(LIBRARY), *runtime]
+
+    def key(self) -> str:
+        tools = [Path(command[0]).stat() for command in self.compiles.values()]
+        facts = (
+            self.sources,
+            self.compiles,
+            self.link,
+            BUILD,
+            [(t.st_size, t.st_mtime) for t in tools],
+        )
+        digest = hashlib.sha256(repr(facts).encode())
+        for header in sorted(_INCLUDE.rglob("*.*")):
+            digest.update(header.read_bytes())
+        return digest.hexdigest()[:24]
+
+    def run(self, folder: Path, name: str) -> None:
+        def execute(output: str, command: list[str]) -> None:
+            done = subprocess.run(
+                [*command, "-o", output], cwd=folder, capture_output=True, text=True
+            )
+            if done.returncode != 0:
+                raise RuntimeError(f"myops.define: {command[0]} failed:\n{done.stderr[:4000]}")
+            print(".", end="", file=sys.stderr, flush=True)
+
+        (folder / "include").symlink_to(_INCLUDE)
+        for file, text in self.sources.items():
+            (folder / file).write_text(text)
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            list(pool.map(execute, self.compiles, self.compiles.values()))
+        execute(name, self.link)
+        for file in ("include", *self.compiles):
+            (folder / file).unlink()
+
+
+def build(library: str, name: str, header: str, cuda: bool | None) -> Path:
+    """The path of the library. A folder has its final name only once it is complete."""
+    recipe = Recipe(library, header, cuda)
+    folder = _cache() / recipe.key()
+    path = folder / f"lib{library}_{name}.so"
+    if path.exists():
+        return path
+    # The lock dies with its process, so a build that was killed holds nobody up.
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if path.exists():
+            return path
+        for abandoned in folder.parent.glob(f"{folder.name}.partial*"):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        shutil.rmtree(folder, ignore_errors=True)
+        partial = Path(tempfile.mkdtemp(prefix=f"{folder.name}.partial", dir=folder.parent))
+        print(f"myops: building {library}::{name} ", end="", file=sys.stderr, flush=True)
+        start = time.monotonic()
+        try:
+            recipe.run(partial, path.name)
+            partial.rename(folder)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+            print(f" {time.monotonic() - start:.0f} s", file=sys.stderr)
+    return path

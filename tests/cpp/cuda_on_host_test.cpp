@@ -1,0 +1,155 @@
+// Runs the pointwise CUDA path on CPU tensors: the real glue, grid and kernel bodies, with a loop
+// over threads in place of the launch. The reference is PyTorch's own operators in float64.
+#include <ATen/ATen.h>
+#include <gtest/gtest.h>
+#include <myops/api/invoke.h>
+#include <myops/pointwise/cuda/body.h>
+#include <myops/pointwise/glue/operator.h>
+#include <operator_table.h>
+#include <torch/csrc/autograd/autograd.h>
+
+namespace myops::pointwise {
+namespace {
+
+using at::Tensor;
+using Key = c10::DispatchKey;
+using Shape = std::vector<int64_t>;
+
+template <class Body>
+struct OnHost {
+  static const char* launch(const Plan& plan, const cuda::Grid& grid, void* /*stream*/) {
+    const typename Body::Arguments arguments(plan, grid);
+    for (int64_t block = grid.blocks() - 1; block >= 0; --block) {
+      for (int thread = 0; thread < cuda::kThreadsPerBlock; ++thread)
+        Body::run(arguments, block, thread);
+    }
+    return nullptr;
+  }
+};
+
+// Registers a twin of a catalogue operator whose CUDA kernels run on the host.
+template <class Struct>
+const Formula& host_twin(const std::string& name) {
+  static constexpr auto kTable = tabulate<Struct, cuda::Table, cuda::Entries<OnHost>::Entry>();
+  static Definition definition = find_operator("myops::" + name).formula().definition;
+  definition.cuda = &kTable;
+  register_operator("host", definition);
+  return find_operator("host::" + name).formula();
+}
+
+c10::IValue call(const std::string& name, const char* overload, Key key, torch::jit::Stack stack) {
+  const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), overload);
+  op.callBoxedForDispatchKey(key, stack);
+  return stack.back();
+}
+
+class Scenario {
+ public:
+  Scenario(const Formula& formula, const Tensor& x, const Shape& others) : formula_(formula) {
+    for (int i = 0; i < formula.signature.size(); ++i) {
+      const auto type =
+          i % 2 == 1 && x.scalar_type() != at::kDouble && i >= formula.signature.inputs
+              ? at::kFloat
+              : x.scalar_type();
+      tensors_.push_back(i == 0 ? x : (at::rand(others) / 2 + 0.5).to(type));
+      wide_.push_back(tensors_.back().to(at::kDouble).detach().requires_grad_());
+      positions_.push_back(i);
+    }
+    expected_ = value(Key::CompositeExplicitAutograd, wide_);
+    factor_ = at::randn(expected_.sizes()).to(x.scalar_type());
+  }
+
+  void check_value() const { expect_near(value(Key::CUDA, tensors_), expected_); }
+
+  void check_gradients(int count) const {
+    auto stack = term(formula_, 0);
+    stack.emplace_back(Shape(positions_.begin(), positions_.begin() + count));
+    const auto actual = call("myops::_gradients", "", Key::CUDA, stack).toTensorVector();
+    const auto wanted = torch::autograd::grad({expected_}, wide_, {factor_.to(at::kDouble)}, true);
+    for (int i = 0; i < count; ++i) expect_near(actual[i], wanted[i]);
+  }
+
+  void check_order(const Formula& formula, int order) const {
+    const auto actual = call("myops::_derivative", "", Key::CUDA, term(formula, order));
+    auto stack = term(formula, order);
+    stack.back() = at::kDouble;
+    expect_near(actual.toTensor(),
+                call("myops::_derivative", "", Key::CompositeExplicitAutograd, stack).toTensor());
+  }
+
+ private:
+  [[nodiscard]] Tensor value(Key key, const std::vector<Tensor>& tensors) const {
+    const char* overload = formula_.signature.size() > formula_.signature.inputs ? "Tensor" : "";
+    return call(formula_.op, overload, key, {tensors.begin(), tensors.end()}).toTensor();
+  }
+
+  [[nodiscard]] torch::jit::Stack term(const Formula& formula, int order) const {
+    Shape orders(tensors_.size());
+    orders[0] = order;
+    return {factor_,     tensors_, positions_,           std::vector<double>(tensors_.size()),
+            formula.key, orders,   factor_.scalar_type()};
+  }
+
+  void expect_near(const Tensor& actual, const Tensor& expected) const {
+    const double tolerance = factor_.element_size() == 2   ? 1e-2
+                             : factor_.element_size() == 4 ? 1e-4
+                                                           : 1e-11;
+    ASSERT_EQ(actual.sizes(), expected.sizes());
+    const double scale = 1 + expected.abs().mean().item<double>();
+    EXPECT_TRUE(at::allclose(actual.to(at::kDouble), expected, tolerance, tolerance * scale))
+        << formula_.op << " on " << tensors_[0].sizes() << ' ' << factor_.scalar_type();
+  }
+
+  const Formula& formula_;
+  std::vector<Tensor> tensors_, wide_;
+  Shape positions_;
+  Tensor expected_, factor_;
+};
+
+void check_operator(const Formula& formula) {
+  at::manual_seed(0);
+  for (const auto type : {at::kFloat, at::kDouble, at::kHalf, at::kBFloat16}) {
+    const auto random = [&](const Shape& shape) { return at::randn(shape).to(type); };
+    const std::vector<std::pair<Tensor, Shape>> layouts{
+        {random({}), {}},
+        {random({64}), {1}},
+        {random({38}).narrow(0, 1, 37), {37}},  // Misaligned, with a tail.
+        {random({5, 16}), {16}},
+        {random({6, 1}), {11}},
+        {random({2, 3, 9}), {3, 1}},
+        {random({3, 4, 10}).slice(2, 0, 10, 2).permute({2, 0, 1}), {5, 1, 4}},
+    };
+    for (const auto& [x, others] : layouts) {
+      const Scenario scenario(formula, x, others);
+      scenario.check_value();
+      scenario.check_gradients(formula.signature.inputs);
+      scenario.check_gradients(formula.signature.size());
+    }
+    const Scenario scenario(formula, random({3, 7}), {7});
+    for (int order = 1; order <= 4; ++order) scenario.check_order(formula, order);
+    for (int order = 0; formula.slope && order <= 3; ++order)
+      scenario.check_order(*formula.slope, order);
+  }
+}
+
+#define MYOPS_TEST_ON_HOST(name, Class) \
+  TEST(CudaOnHost, Class) { check_operator(host_twin<activations::Class>(#name)); }
+MYOPS_FOR_EACH_OPERATOR(MYOPS_TEST_ON_HOST)
+
+TEST(CudaOnHost, ThreadsThatSumSeveralPacks) {
+  const Formula& add = host_twin<activations::Add>("add");
+  for (const auto& [shape, others] :
+       std::vector<std::pair<Shape, Shape>>{{{270'001}, {1}}, {{70'000, 3}, {3}}}) {
+    Scenario(add, at::randn(shape, at::kDouble), others).check_gradients(3);
+  }
+}
+
+TEST(CudaOnHost, LimitsAtInfinity) {
+  host_twin<activations::SwiGLU>("swiglu");
+  const Tensor gate = at::tensor({-INFINITY, 0.0F, INFINITY, NAN, -INFINITY});
+  const Tensor result = call("host::swiglu", "", Key::CUDA, {gate, at::ones({5})}).toTensor();
+  EXPECT_TRUE(at::allclose(result, at::tensor({0.0F, 0.0F, INFINITY, NAN, 0.0F}), 0, 0, true));
+}
+
+}  // namespace
+}  // namespace myops::pointwise
