@@ -106,7 +106,7 @@ def layouts(device: torch.device) -> Iterator[Case]:
 
 
 def inductor_choice(device: torch.device) -> Iterator[Case]:
-    """Inductor calling our kernel, against Inductor fusing its decomposition with its neighbours."""
+    """Inductor calling our kernel, against fusing the decomposition with its neighbours."""
     from torch._inductor.compile_fx import compile_fx
     from torch._inductor.decomposition import select_decomp_table
 

@@ -67,7 +67,7 @@ endfunction()
 
 # A program may reach a library only through TorchScript, and --as-needed would then drop it.
 function(_myops_keep_linked target)
-  set(file "$<TARGET_LINKER_FILE:${target}>")
+  set(file "$<TARGET_LINKER_FILE:$<TARGET_NAME:${target}>>")
   target_link_options(${target} INTERFACE
     "SHELL:-Wl,--push-state,--no-as-needed \"${file}\" -Wl,--pop-state")
 endfunction()
@@ -91,6 +91,9 @@ function(myops_add_activations target)
   _myops_add_interface(${given_NAMESPACE} "${include}/${given_NAMESPACE}" ${given_FORMULAS})
   _myops_add_kernels(${target} ${given_NAMESPACE} "" ${with_cuda} ${given_FORMULAS})
   target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${include}>")
+  # A mistake in a formula would otherwise be reported once for each of its number types.
+  target_compile_options(${target} PRIVATE
+    "$<$<COMPILE_LANGUAGE:CXX>:-Wfatal-errors;-ftemplate-backtrace-limit=2>")
   target_link_libraries(${target} PUBLIC myops::myops)
   _myops_keep_linked(${target})
 endfunction()

@@ -71,8 +71,6 @@ class ActivationImpl : public torch::nn::Cloneable<Derived> {
   Options options;
 
  protected:
-  explicit ActivationImpl(Options given) : options(std::move(given)) {}
-
   at::Tensor activate(std::vector<Parameter> arguments) {
     const at::Tensor input = arguments.front().value.toTensor();
     const std::vector<int64_t> shape = parameter_shape(input);
@@ -89,6 +87,9 @@ class ActivationImpl : public torch::nn::Cloneable<Derived> {
   }
 
  private:
+  friend Derived;
+  explicit ActivationImpl(Options given) : options(std::move(given)) {}
+
   template <class Visit>
   void for_each_parameter(Visit visit) {
     Derived::for_each_parameter(static_cast<Derived&>(*this), visit);

@@ -61,12 +61,13 @@ class LinearBackward : public torch::autograd::Node {
     return results;
   }
 
- private:
+ protected:
   variable_list apply(variable_list&& incoming) override {
     const std::scoped_lock lock(mutex_);
     return {apply_map(map_.op, incoming[0], arguments_of(map_, boxes_.unpack()))};
   }
 
+ private:
   const char* name_;
   LinearMap map_;
   torch::autograd::SavedVariable boxes_;

@@ -21,4 +21,12 @@
 #else
 #define MYOPS_HOST_INLINE inline
 #endif
+// For the type that a formula's comparisons give.
+#define MYOPS_REFUSE_BRANCHING                                                                \
+  template <bool kNever = false>                                                              \
+  explicit operator bool() const {                                                            \
+    static_assert(kNever, "myops: a formula cannot branch on a value. Use where(), & and |"); \
+    return false;                                                                             \
+  }
+
 #define MYOPS_API __attribute__((visibility("default")))

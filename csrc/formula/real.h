@@ -13,6 +13,8 @@ struct Real {
 
   struct Condition {
     typename V::Mask mask;
+    MYOPS_REFUSE_BRANCHING
+
     MYOPS_INLINE friend Condition operator&(Condition a, Condition b) { return {a.mask & b.mask}; }
     MYOPS_INLINE friend Condition operator|(Condition a, Condition b) { return {a.mask | b.mask}; }
     MYOPS_INLINE friend Condition operator~(Condition a) { return {~a.mask}; }

@@ -41,6 +41,8 @@ struct Symbol {
 
   struct Condition {
     int step;
+    MYOPS_REFUSE_BRANCHING
+
     friend Condition operator&(Condition a, Condition b) {
       return {record({Operation::logical_and, a.step, b.step})};
     }

@@ -106,7 +106,9 @@ struct Vec {
   MYOPS_INLINE friend bool any(Vec mask) { return instructions::any(mask.lanes); }
 
   // True if a lane is NaN. A Twin may also answer true for infinities of both signs.
-  MYOPS_INLINE friend bool may_hold_nan(Vec a) { return any(a != a); }
+  MYOPS_INLINE friend bool may_hold_nan(Vec a) {
+    return any(a != a);  // NOLINT(misc-redundant-expression)
+  }
 
   // Converts each lane as a cast would.
   template <class U>

@@ -22,6 +22,11 @@ struct Program {
                                   : kKernel == Kernel::input_gradients ? Facts::kInputs
                                                                        : 1;
 
+  static constexpr bool is_parameter(int operand) {
+    // NOLINTNEXTLINE(misc-redundant-expression): a formula may have no parameters.
+    return operand >= Facts::kInputs && operand < kArguments;
+  }
+
   // The results before the factor is applied.
   template <bool kZeroAbsorbs = false, class V>
   MYOPS_INLINE static void evaluate(const V* arguments, V* results) {

@@ -45,8 +45,8 @@ PyObject* call(PyObject* capsule, PyObject* const* given, Py_ssize_t count) {
   const auto& callee = *static_cast<const Callee*>(PyCapsule_GetPointer(capsule, nullptr));
   at::Tensor out;
   if (callee.writes == Writes::out) {
-    if (count == 0 || !THPVariable_CheckExact(given[--count])) Py_RETURN_NONE;
-    out = THPVariable_Unpack(given[count]);
+    if (count == 0 || !THPVariable_CheckExact(given[count - 1])) Py_RETURN_NONE;
+    out = THPVariable_Unpack(given[--count]);
   }
   c10::SmallVector<Parameter, 6> arguments;
   for (Py_ssize_t i = 0; i < count; ++i) {
@@ -63,7 +63,8 @@ PyObject* call(PyObject* capsule, PyObject* const* given, Py_ssize_t count) {
 
 // A plain C function, since pybind11's own dispatch would cost as much as a small kernel.
 py::object make_caller(const std::string& name, Py_ssize_t inputs, int writes) {
-  static PyMethodDef method{"call", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call)),
+  static PyMethodDef method{"call",
+                            reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call)),
                             METH_FASTCALL, nullptr};
   const py::capsule callee(
       new Callee{pointwise::find_operator(name), inputs, static_cast<Writes>(writes)},

@@ -101,4 +101,5 @@ def _probe(module: Module, template: Module) -> None:
     for candidate in (replacement, original):
         result = candidate.forward(x.clone())
         outcomes.append([result, *torch.autograd.grad(result.sum(), [x, *parameters.values()])])
-    torch.testing.assert_close(*outcomes, msg="its replacement gives other results on a probe")
+    if not all(torch.allclose(a, b, rtol=1e-7) for a, b in zip(*outcomes, strict=True)):
+        raise ValueError("its replacement gives other results on a probe")

@@ -14,14 +14,14 @@ Shape = Sequence[int]
 
 def register(overloads: list[OpOverload]) -> None:
     # register_sharding cannot describe an operator that returns a list of tensors.
-    DTensor._op_dispatcher._custom_op_handlers.update(dict.fromkeys(overloads, _run))
+    handlers: Any = DTensor._op_dispatcher._custom_op_handlers
+    handlers.update(dict.fromkeys(overloads, _run))
 
 
-def _moved(placement: Placement, source: Shape, target: Shape, broadcast: Placement) -> Placement:
+def _moved(placement: Any, source: Shape, target: Shape, broadcast: Placement) -> Placement:
     """A placement on one shape as it falls on another that broadcasts with it."""
     if placement.is_replicate() or placement.is_partial():
         return Replicate()
-    assert hasattr(placement, "dim")
     dim = placement.dim + len(target) - len(source)
     if dim < 0 or target[dim] != source[placement.dim]:
         return broadcast

@@ -41,9 +41,10 @@ def add_onnx_rules(table: Mapping[OpOverload, Callable[..., Any]]) -> None:
 
 
 def _teach_onnx(table: Mapping[OpOverload, Callable[..., Any]]) -> None:
-    torch._decomp.decomposition_table.update(table)
-    # Without this, fake tensors would run the decomposition and miss the real strides.
-    for op in table:
+
+    for op, rule in table.items():
+        torch._decomp.decomposition_table[op] = rule
+        # Without this, fake tensors would run the decomposition and miss the real strides.
         torch._decomp.meta_table[op] = functools.partial(op._op_dk, torch.DispatchKey.Meta)
 
 

@@ -1,7 +1,9 @@
 """Loads libmyops.so, once it is known to fit the installed torch."""
 
+import ctypes
 import importlib.metadata
 import json
+import os
 import re
 import shlex
 import sys
@@ -45,6 +47,13 @@ def _load() -> dict[str, Any]:
         raise _refuse(
             f"myops was built with CUDA {build['cuda']}, which torch {torch.__version__} lacks."
         )
+    if hasattr(torch.ops.myops, "gaussian"):  # A second copy would abort the process.
+        try:
+            ctypes.CDLL(str(LIBRARY), os.RTLD_NOLOAD)
+        except OSError:
+            raise ImportError(
+                f"another copy of libmyops.so is loaded. Use only {LIBRARY}"
+            ) from None
     try:
         torch.ops.load_library(str(LIBRARY))
     except OSError as error:

@@ -1,7 +1,8 @@
 """What all activation modules share."""
 
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -41,9 +42,13 @@ class Activation(torch.nn.Module):
 
     __constants__ = ("inplace", "dim", "_name")
 
+    if TYPE_CHECKING:  # A parameter is a number or a tensor, and TorchScript must infer which.
+
+        def __getattr__(self, name: str) -> Any: ...
+
     def __init__(
         self,
-        values: dict[str, float | None],
+        values: Mapping[str, float | None],
         learnable: Learnable,
         channels: int | None,
         dim: int,

@@ -95,7 +95,8 @@ class Operator:
             for argument in (*arguments, out):
                 # A proxy does not say whether it will be a number or a tensor.
                 if isinstance(argument, torch.fx.Proxy):
-                    return argument.__torch_function__(self.function, (), (*arguments, out))
+                    proxy: Any = argument.__torch_function__(self.function, (), (*arguments, out))
+                    return proxy
         kind, listed = self._choose(arguments)
         return self.overloads[kind][form](*listed, **({"out": out} if form == OUT else {}))
 

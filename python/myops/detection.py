@@ -1,6 +1,6 @@
 """The detection operators. Both work in TorchScript."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
@@ -10,10 +10,12 @@ from myops import _detection_rules  # noqa: F401 (registers them)
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    Size = int | Sequence[int]
+    T = TypeVar("T")
+    BroadcastingList2: TypeAlias = T | Sequence[T]
     Numbers = Sequence[float]
 else:  # TorchScript takes an int or a tuple for these, and no abstract types.
-    Size = torch.jit.annotations.BroadcastingList2[int]
+    from torch.jit.annotations import BroadcastingList2
+
     Numbers = list[float]
 
 
@@ -34,7 +36,7 @@ def _with_batch_indices(boxes: list[Tensor], like: Tensor) -> Tensor:
 def roi_align(
     input: Tensor,
     boxes: Tensor | list[Tensor],
-    output_size: Size,
+    output_size: BroadcastingList2[int],
     spatial_scale: float = 1.0,
     sampling_ratio: int = -1,
     aligned: bool = False,
@@ -91,7 +93,7 @@ class RoIAlign(torch.nn.Module):
 
     def __init__(
         self,
-        output_size: Size,
+        output_size: BroadcastingList2[int],
         spatial_scale: float = 1.0,
         sampling_ratio: int = -1,
         aligned: bool = False,

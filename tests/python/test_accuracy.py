@@ -14,8 +14,8 @@ def count(dtype, request):
     """How many points to take in one binade. mpmath, for float64, is slow."""
     if dtype == torch.float64:
         pytest.importorskip("mpmath", reason="float64 is checked against mpmath")
-    many = 10 if request.config.getoption("--full") else 1
-    return many * (2000 if dtype == torch.float32 else 40)
+    many = 5 if request.config.getoption("--full") else 1
+    return many * (20_000 if dtype == torch.float32 else 150)
 
 
 def measure(op, x, numbers, device):

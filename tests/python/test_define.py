@@ -148,7 +148,7 @@ def too_long(x):
         (lambda x: x * 1j, "real numbers"),
         (lambda x: (x, x), "must return one value"),
         (lambda x, out=1.0: x, "cannot be 'out'"),
-        (lambda x, σ=1.0: x, "identifier"),  # noqa: RUF001
+        (lambda x, σ=1.0: x, "identifier"),
         (lambda x, a="1); abort(": x, "default of a must be a finite number"),
         (lambda a=1.0: a, "must begin with its inputs"),
         (lambda *xs: xs[0], "Name each argument"),

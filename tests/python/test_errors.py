@@ -102,6 +102,13 @@ def test_cuda_in_a_build_without_it():
         torch.ops.myops.gaussian.default._op_dk(torch.DispatchKey.CUDA, torch.ones(1))
 
 
+def test_a_tensor_whose_storage_was_freed():
+    sigma = torch.ones(3)
+    sigma.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="has no memory"):
+        myops.gaussian(torch.ones(3), 0, sigma)
+
+
 def test_a_failed_allocation_is_an_exception():
     with pytest.raises(RuntimeError, match="alloc"):
         myops.gaussian(torch.ones(1).expand(2**25, 1), torch.ones(1).expand(2**25))

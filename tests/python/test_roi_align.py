@@ -250,7 +250,12 @@ def test_onnx(torchvision):
 
 def test_in_faster_rcnn(torchvision, monkeypatch):
     model = torchvision.models.detection.fasterrcnn_mobilenet_v3_large_320_fpn(
-        weights_backbone=None, num_classes=3, min_size=96, rpn_score_thresh=0.0
+        weights_backbone=None,
+        num_classes=3,
+        min_size=96,
+        rpn_score_thresh=0.0,
+        box_batch_size_per_image=32,
+        rpn_post_nms_top_n_test=20,
     ).double()
     images = list(torch.rand(2, 3, 96, 96, dtype=torch.float64))
     boxes = torch.tensor([[10, 20, 60, 80]], dtype=torch.float64)

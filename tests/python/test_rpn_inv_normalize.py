@@ -39,7 +39,8 @@ def test_the_four_requests(backend, dtype, shape):
             assert ours(deltas, out, req) is out
             assert_near(out, total + 0 * expected)
             assert out._version == version
-        assert ours(copy := deltas.clone(), req="inplace") is copy
+        copy = deltas.clone()
+        assert ours(copy, req="inplace") is copy
         assert_near(copy, expected)
 
 

@@ -82,7 +82,7 @@ void run_box(const Work& work) {
   constexpr int kLanes = math::Native<ComputeOf<Stored>>::kLanes;
   for (int64_t row = 0; row < work.rows.bins; ++row) {
     int64_t channel = 0;
-    const auto take = [&]<int N, int kCount>() {
+    const auto take = [&]<int N, int kCount> {
       for (; channel + N * kCount <= work.channels; channel += N * kCount) {
         run_row<kForward, Stored, N, kCount>(work, row, channel);
       }

@@ -59,13 +59,14 @@ bool prepare(Request request, const Tensor& deltas, const Tensor& out) {
 Tensor channel_numbers(Backend backend, const Tensor& deltas) {
   const c10::SymInt channels = deltas.sym_size(1);
   const auto options = deltas.options().dtype(compute_type(deltas.scalar_type()));
-  Tensor k = deltas.new_empty_symint({channels, 1, 1}, options);
-  if (backend == Backend::meta) return k;
-  if (backend == Backend::cpu && k.scalar_type() == at::kFloat) {  // Spares three small operators.
-    for (int64_t c = 0; c < k.numel(); ++c) k.data_ptr<float>()[c] = static_cast<float>(c % 4);
-    return k;
+  if (backend == Backend::cpu || backend == Backend::cuda) {
+    return at::arange(deltas.size(1), options).fmod_(4).view({deltas.size(1), 1, 1});
   }
-  return k.new_ones_symint({channels, 1, 1}).cumsum(0).sub(1).fmod(4);
+  // Functionalised devices allow no view here.
+  return deltas.new_ones_symint({channels, 1, 1}, options.dtype(at::kLong))
+      .cumsum(0)
+      .sub(1)
+      .fmod(4);
 }
 
 // With `total`, the result is added to that.

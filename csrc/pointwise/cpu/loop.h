@@ -56,8 +56,8 @@ void loop(const Streams& streams, int64_t count) {
     for (int r = 0; r < Program::kResults; ++r) out[r].store(data[kSources + r]);
     MYOPS_UNROLL
     for (int i = 0; i < kOperands; ++i) {
-      if (i >= kFirstUniform && i < Program::kArguments) continue;
-      const bool is_parameter = i >= Program::Facts::kInputs && i < Program::kArguments;
+      const bool is_parameter = Program::is_parameter(i);
+      if (kUniformParameters && is_parameter) continue;
       if (!is_parameter && i < kSources + Program::Facts::kInputs) {
         MYOPS_UNROLL
         for (unsigned line = 0; line < sizeof(V); line += kCacheLine) {

@@ -62,6 +62,17 @@ void scatter(const void* buffer, void* tensor, Tile tile) {
 }
 
 template <class T>
+MYOPS_INLINE Native<double> load_as_double(const T* from) {
+  const auto narrow = math::Vec<T, Native<double>::kLanes>::load(from);
+#ifdef __AVX2__
+  if constexpr (sizeof narrow == 16 && sizeof(T) == 4) {  // GCC 12 converts this in two halves.
+    return decltype(narrow.template to<double>())::of(_mm256_cvtps_pd(narrow.lanes));
+  }
+#endif
+  return narrow.template to<double>();
+}
+
+template <class T>
 double sum_of(const T* values, int64_t count) {
   using V = math::Repeated<Native<T>, 4>;
   double sum = 0;
@@ -76,11 +87,28 @@ double sum_of(const T* values, int64_t count) {
   return sum;
 }
 
+// Adds up whole columns, kRegisters at a time from `first` on. Returns where it stopped.
+template <int kRegisters, class T>
+MYOPS_INLINE int64_t add_columns(const T* from, double* sums, int64_t first, int64_t columns,
+                                 int64_t rows) {
+  using V = math::Repeated<Native<T>, kRegisters>;
+  using Wide = Native<double>;
+  for (; first + V::kLanes <= columns; first += V::kLanes) {
+    V total = V::load(from + first);
+    for (int64_t row = 1; row < rows; ++row) total = total + V::load(from + row * columns + first);
+    T lanes[V::kLanes];
+    total.store(lanes);
+    MYOPS_UNROLL
+    for (int i = 0; i < V::kLanes; i += Wide::kLanes) {
+      (Wide::load(sums + first + i) + load_as_double(lanes + i)).store(sums + first + i);
+    }
+  }
+  return first;
+}
+
 // Sums within one tile may be in T. Across tiles they are in double.
 template <class T>
 void accumulate(const void* buffer, double* sums, Tile tile) {
-  using V = Native<T>;
-  using Wide = Native<double>;
   const auto [columns, rows, stride, row_stride] = flattened(tile);
   const auto* from = static_cast<const T*>(buffer);
   if (stride == 0) {
@@ -91,16 +119,8 @@ void accumulate(const void* buffer, double* sums, Tile tile) {
   }
   int64_t done = 0;
   if (stride == 1 && (rows == 1 || row_stride == 0)) {
-    for (; done + V::kLanes <= columns; done += V::kLanes) {
-      V column = V::load(from + done);
-      for (int64_t row = 1; row < rows; ++row)
-        column = column + V::load(from + row * columns + done);
-      double wide[V::kLanes];
-      column.template to<double>().store(wide);
-      for (int i = 0; i < V::kLanes; i += Wide::kLanes) {
-        (Wide::load(sums + done + i) + Wide::load(wide + i)).store(sums + done + i);
-      }
-    }
+    done = add_columns<4>(from, sums, done, columns, rows);
+    done = add_columns<1>(from, sums, done, columns, rows);
   }
   for (int64_t row = 0; done < columns && row < rows; ++row) {
     for (int64_t i = done; i < columns; ++i) {

@@ -67,6 +67,9 @@ class Job {
     tensors_[position] = &tensor;
     // Asking for a mutable pointer would copy a copy-on-write source.
     plan_.operands[position].data = const_cast<void*>(tensor.const_data_ptr());
+    TORCH_CHECK(plan_.operands[position].data != nullptr || tensor.numel() == 0, formula_.op,
+                ": a tensor of shape ", tensor.sizes(),
+                " has no memory. Has its storage been freed?");
     plan_.operands[position].type = element_type_of(tensor.scalar_type());
   }
 

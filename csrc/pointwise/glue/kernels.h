@@ -6,7 +6,7 @@
 
 namespace myops::pointwise {
 
-using Stack = torch::jit::Stack;
+using torch::jit::Stack;
 
 // Of the public operators.
 void backend_kernel(Backend backend, const Overload& overload, Stack& stack);

@@ -13,7 +13,7 @@ bool is_value(const Term& term) { return !term.factor.defined(); }
 // Out of place, a formula with parameters keeps its input, from which the slope is more accurate.
 bool keeps_result(const Term& term, bool in_place) {
   const Formula* slope = term.formula->slope.get();
-  if (slope == nullptr || !is_value(term) || !(in_place || term.size() == 1)) return false;
+  if (slope == nullptr || !is_value(term) || (!in_place && term.size() > 1)) return false;
   return std::none_of(term.arguments.begin() + 1, term.arguments.end(),
                       [](const Argument& parameter) { return parameter.tensor.defined(); }) &&
          std::ranges::all_of(slope->domain, [&](const Constraint& constraint) {

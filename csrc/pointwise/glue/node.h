@@ -22,8 +22,10 @@ class Backward : public torch::autograd::Node {
       const torch::autograd::variable_list& incoming,
       torch::dynamo::autograd::SwapSavedVariables& saved) override;
 
- private:
+ protected:
   torch::autograd::variable_list apply(torch::autograd::variable_list&& incoming) override;
+
+ private:
   Term restored();
   [[nodiscard]] at::DimVector wanted() const;
 

@@ -87,5 +87,6 @@ class Declaration:
             f'  static constexpr auto signature = "{self.signature}";\n'
             f"  static constexpr bool zero_absorbs = {'true' if zero_absorbs else 'false'};\n"
             f"  static constexpr int fused_orders = {fused_orders};\n\n"
-            f"  MYOPS_INLINE static auto apply({arguments}) {{\n{body}    return {result};\n  }}\n}};\n"
+            f"  MYOPS_INLINE static auto apply({arguments}) {{\n"
+            f"{body}    return {result};\n  }}\n}};\n"
         )

@@ -133,7 +133,7 @@ def _probe(declaration: Declaration, function: Callable[..., Tensor]) -> None:
         where = int(agrees.logical_not().nonzero()[0])
         point = ", ".join(f"{argument[where]:.6g}" for argument in arguments)
         raise FormulaError(
-            f"at ({point}) the function gives {expected[where]:.9g}, but the operator built from it "
-            f"gives {actual[where]:.9g}. The function must depend on nothing but its arguments, "
+            f"at ({point}) the function gives {expected[where]:.9g}, but the operator built from "
+            f"it gives {actual[where]:.9g}. The function must depend on nothing but its arguments, "
             "and must not change them in place"
         )

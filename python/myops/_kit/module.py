@@ -13,7 +13,8 @@ from myops._operator import execute_in
 _SOURCE = """\
 class {name}(_myops_Base):
     def __init__(
-        self, {defaults}*, learnable=False, channels=None, dim=-1, inplace=False, device=None, dtype=None
+        self, {defaults}*, learnable=False, channels=None, dim=-1, inplace=False,
+        device=None, dtype=None,
     ):
         _myops_Base.__init__(
             self, {{{values}}}, _myops_stored(learnable), channels, dim, inplace, device, dtype

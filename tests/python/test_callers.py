@@ -1,0 +1,66 @@
+"""The docs' code samples, and C++ programs in CMake projects of their own."""
+
+import math
+import re
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from callers import ROOT, build_project, run, samples, write_project
+from checks import assert_near
+from myops._library import LIBRARY
+from table import CATALOGUE, Everything
+
+pytestmark = pytest.mark.build
+FIND_MYOPS = f"-Dmyops_DIR={LIBRARY.parent / 'cmake' / 'myops'}"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if samples(p, "python")], ids=lambda p: p.name)
+def test_python_samples(page, tmp_path):
+    source = "\n".join(samples(page, "python"))
+    if "torchvision" in source:
+        pytest.importorskip("torchvision", reason="the sample uses torchvision")
+    (tmp_path / "sample.py").write_text(source)
+    run(sys.executable, "sample.py", cwd=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("page", "expected"),
+    [("README.md", math.exp(-2)), ("docs/your-own-activation.md", 0.75 * math.exp(-1 / 8))],
+)
+def test_cpp_samples(page, expected, tmp_path):
+    build = build_project(write_project(page, tmp_path / "my project"), tmp_path / "b", FIND_MYOPS)
+    assert float(run(build / "app")) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("return zeta(z);", "zeta.* (was not declared|undeclared)"),
+        ("return z > 0 ? z : -z;", "myops: a formula cannot branch on a value"),
+    ],
+)
+def test_an_unsupported_formula_gets_a_short_message(tmp_path, body, message):
+    header = write_project("docs/your-own-activation.md", tmp_path) / "ricker.h"
+    header.write_text(header.read_text().replace("return (1 - square(z)) * bell(z);", body))
+    run("cmake", "-S", tmp_path, "-B", tmp_path / "b", "-G", "Ninja", FIND_MYOPS)
+    command = ["ninja", "-C", tmp_path / "b", "-j1", "mylib"]
+    errors = subprocess.run(command, capture_output=True, text=True).stdout
+    assert re.search(message, errors)
+    assert len(errors.splitlines()) < 25, errors
+
+
+def test_saved_models_run_in_a_program_that_names_no_myops_symbol(tmp_path):
+    linker = "-DCMAKE_EXE_LINKER_FLAGS=-Wl,--as-needed"
+    program = build_project(ROOT / "examples/cpp", tmp_path, FIND_MYOPS, linker) / "run_model"
+    assert "myops" not in run("nm", "--dynamic", program)
+    model, x = Everything(rows=CATALOGUE), torch.randn(1, 6)
+    torch.jit.script(model).save(tmp_path / "model.pt")
+    exported = torch.export.export(model, (x,))
+    torch._inductor.aoti_compile_and_package(exported, package_path=str(tmp_path / "model.pt2"))
+    for file in ("model.pt", "model.pt2"):
+        printed = run(program, tmp_path / file, *x[0].tolist())
+        assert_near(torch.tensor(list(map(float, printed.split()))), model.reference(x).flatten())

@@ -1,0 +1,66 @@
+import re
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from callers import ROOT, run
+
+Image = pytest.importorskip("PIL.Image", reason="the examples need Pillow")
+fit_image = pytest.importorskip("fit_image", reason="the examples need requirements/demo.txt")
+numpy = pytest.importorskip("numpy")
+
+LEVELS = numpy.array([[0, 51, 102], [153, 204, 255]], dtype=numpy.uint8)
+
+
+def rotated():
+    image = Image.fromarray(LEVELS).transpose(Image.Transpose.ROTATE_90)
+    image.getexif()[0x0112] = 6  # As a phone held upright saves it.
+    return image
+
+
+def half_transparent():
+    image = Image.new("RGBA", (3, 2), "black")
+    image.putalpha(Image.fromarray(255 - LEVELS))
+    return image
+
+
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("grey.png", lambda: Image.fromarray(LEVELS)),
+        ("palette.gif", lambda: Image.fromarray(LEVELS).convert("P")),
+        ("16 bits.png", lambda: Image.fromarray(LEVELS.astype(numpy.uint16) * 257)),
+        ("float.tiff", lambda: Image.fromarray(LEVELS.astype(numpy.float32) / 255)),
+        ("cmyk.tiff", lambda: Image.fromarray(LEVELS).convert("CMYK")),
+        ("rgba.png", half_transparent),
+        ("rotated.png", rotated),
+    ],
+)
+def test_pictures_as_people_save_them(tmp_path, name, make):
+    image = make()
+    image.save(tmp_path / name, exif=image.getexif())
+    expected = torch.from_numpy(LEVELS / 255).float()[..., None].expand(2, 3, 3)
+    torch.testing.assert_close(fit_image.read_picture(tmp_path / name), expected)
+
+
+def test_a_file_that_is_no_image_gets_one_line():
+    command = [sys.executable, fit_image.__file__, __file__]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert re.fullmatch(r"Cannot read .* as an image: .*\n", done.stderr)
+
+
+def test_the_gaussian_network_fits_better_than_relu(tmp_path):
+    printed = run(sys.executable, fit_image.__file__, "--steps", 100, "--out", tmp_path / "fit.png")
+    gaussian, relu = map(float, re.findall(r"PSNR (\S+) dB", printed))
+    assert gaussian > relu + 1
+    assert Image.open(tmp_path / "fit.png").width > 1500
+
+
+def test_the_physics_informed_network_finds_the_solution(tmp_path):
+    script = ROOT / "examples/solve_poisson.py"
+    printed = run(sys.executable, script, "--steps", 150, "--out", tmp_path / "error.png")
+    assert float(re.findall(r"Largest error: (\S+)", printed)[0]) < 1e-2
+    assert (tmp_path / "error.png").exists()
