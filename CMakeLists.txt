@@ -29,9 +29,11 @@ include(cmake/myopsActivations.cmake)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi>")
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${MYOPS_WERROR})
 
-# The catalogue: one header for each operator.
-set(MYOPS_OPERATORS add celu dyt elu gabor gaussian geglu geglu_tanh quick_gelu sine snake
-    squared_relu swiglu tanh xielu)
+# The catalogue: one header for each operator. A C++ build may ask for only some.
+if(NOT DEFINED MYOPS_OPERATORS OR MYOPS_BUILD_PYTHON)
+  set(MYOPS_OPERATORS add celu dyt elu gabor gaussian geglu geglu_tanh quick_gelu sine snake
+      squared_relu swiglu tanh xielu)
+endif()
 list(TRANSFORM MYOPS_OPERATORS REPLACE ".+" "${PROJECT_SOURCE_DIR}/csrc/activations/\\0.h"
      OUTPUT_VARIABLE MYOPS_FORMULAS)
 

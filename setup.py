@@ -36,7 +36,8 @@ class CMakeBuild(build_ext):
             raise SystemExit("myops is built against torch. Install it first: pip install torch")
         cuda = os.environ.get("MYOPS_CUDA", "")
         # CMake keeps its first answers, so each torch and each choice of CUDA has its own folder.
-        choices = (torch, sys.version, cuda, os.environ.get("TORCH_CUDA_ARCH_LIST"))
+        release = (torch / "version.py").read_text()
+        choices = (torch, release, sys.version, cuda, os.environ.get("TORCH_CUDA_ARCH_LIST"))
         folder = Path(self.build_temp) / hashlib.sha256(repr(choices).encode()).hexdigest()[:12]
         build = os.environ.get("MYOPS_BUILD_DIR", folder)
         in_place = self.inplace or self.editable_mode

@@ -13,9 +13,9 @@
 
 namespace myops::nn {
 
-// Derived has a static `op()`, its `kName`, and `for_each_parameter(self, visit)`, which calls
-// `visit(name, value, initial, tensor)`. A parameter that follows another has no value, and its
-// initial value is the other's. A tensor is defined only if its parameter is learned.
+// Derived has a static `op()`, its `kName` and `kInputs`, and `for_each_parameter(self, visit)`,
+// which calls `visit(name, value, initial, tensor)`. A parameter that follows another has no value,
+// and its initial value is the other's. A tensor is defined only if its parameter is learned.
 template <class Derived, class Options>
 class ActivationImpl : public torch::nn::Cloneable<Derived> {
  public:
@@ -37,6 +37,7 @@ class ActivationImpl : public torch::nn::Cloneable<Derived> {
     });
     TORCH_CHECK_VALUE(unknown.empty(), Derived::kName, ": learnable names '", unknown.front(),
                       "', which is not one of its parameters");
+    if (options.learnable()) check_values();
     reset_parameters();
   }
 
@@ -93,6 +94,14 @@ class ActivationImpl : public torch::nn::Cloneable<Derived> {
   template <class Visit>
   void for_each_parameter(Visit visit) {
     Derived::for_each_parameter(static_cast<Derived&>(*this), visit);
+  }
+
+  // Once they are tensors, nothing checks the numbers.
+  void check_values() {
+    std::vector<Parameter> arguments(Derived::kInputs, at::empty({0}, at::kDouble));
+    for_each_parameter([&](const char* /*name*/, std::optional<double> value, double /*initial*/,
+                           const at::Tensor& /*tensor*/) { arguments.emplace_back(value); });
+    pointwise::invoke(Derived::op(), arguments);
   }
 
   [[nodiscard]] std::vector<int64_t> parameter_shape(const at::Tensor& input) const {

@@ -74,13 +74,14 @@ bool Destination::check_overlap(const at::Tensor& source, std::string_view sourc
   return false;
 }
 
-void Destination::resize(c10::SymIntArrayRef shape) const {
+void Destination::resize(c10::SymIntArrayRef shape, c10::SymIntArrayRef dense_strides) const {
   if (TORCH_GUARD_OR_FALSE(tensor.sym_numel().sym_ne(0))) {
     TORCH_WARN(op, ": ", name, " was resized from ", tensor.sym_sizes(), " to ", shape,
                ". Resizing an output that has elements is deprecated in PyTorch; resize it to zero "
                "elements first");
   }
   tensor.resize__symint(shape);
+  if (has_memory(tensor)) tensor.unsafeGetTensorImpl()->set_sizes_and_strides(shape, dense_strides);
 }
 
 void version_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys,

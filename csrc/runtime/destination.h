@@ -17,7 +17,7 @@ struct Destination {
   [[nodiscard]] bool check_overlap(const at::Tensor& source, std::string_view source_name) const;
 
   // Gives an `out` of another shape the result's, with the warning that built-ins give.
-  void resize(c10::SymIntArrayRef shape) const;
+  void resize(c10::SymIntArrayRef shape, c10::SymIntArrayRef dense_strides) const;
 
   std::string_view op;
   std::string_view name;

@@ -47,6 +47,13 @@ void check_dense(const at::Tensor& tensor, std::string_view op, std::string_view
   TORCH_CHECK(!tensor.is_nested(), op, ": ", argument, " must not be a strided nested tensor");
 }
 
+void* data_of(const at::Tensor& tensor, std::string_view op) {
+  TORCH_CHECK(tensor.numel() == 0 || tensor.storage().data() != nullptr, op, ": a tensor of shape ",
+              tensor.sizes(), " has no memory. Has its storage been freed?");
+  // Asking for a mutable pointer would copy a copy-on-write source.
+  return const_cast<void*>(tensor.const_data_ptr());
+}
+
 at::Tensor allocate(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType type,
                     c10::Device device) {
   if (!device.is_cpu()) return at::empty_strided(sizes, strides, at::device(device).dtype(type));

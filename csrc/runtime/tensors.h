@@ -34,6 +34,9 @@ std::string_view name_of(at::ScalarType type);
 // Refuses sparse, quantised and nested tensors.
 void check_dense(const at::Tensor& tensor, std::string_view op, std::string_view argument);
 
+// A tensor's first element. Refuses one whose storage has been freed, as FSDP does between uses.
+void* data_of(const at::Tensor& tensor, std::string_view op);
+
 // On Linux a large, fresh CPU tensor is offered huge pages, since faulting it in 4 KiB at a time
 // takes longer than filling it. MYOPS_HUGE_PAGES=0 turns that off.
 void advise_huge_pages(const at::Tensor& tensor);

@@ -1,7 +1,8 @@
 """What all activation modules share."""
 
+import inspect
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -37,7 +38,7 @@ class Activation(torch.nn.Module):
     """An activation whose parameters are each a fixed number or a learned tensor.
 
     `learnable` is True, False or the names to learn. A learned parameter has the shape
-    [channels], along `dim` of the input, or [1] without `channels`.
+    [channels], along `dim` of the first input, or [1] without `channels`.
     """
 
     __constants__ = ("inplace", "dim", "_name")
@@ -48,6 +49,7 @@ class Activation(torch.nn.Module):
 
     def __init__(
         self,
+        function: Callable[..., Tensor] | None,
         values: Mapping[str, float | None],
         learnable: Learnable,
         channels: int | None,
@@ -77,6 +79,11 @@ class Activation(torch.nn.Module):
             raise ValueError(
                 f"{self._name}: learnable names {unknown[0]!r}, "
                 f"but its parameters are {list(values)}"
+            )
+        if function and learned:  # Once they are tensors, nothing checks the numbers.
+            inputs = len(inspect.signature(function).parameters) - len(values) - 1
+            function(
+                *[torch.empty(0, dtype=torch.float64, device="cpu")] * inputs, *values.values()
             )
         self._initial: dict[str, float] = {}
         for name in values:
@@ -144,4 +151,4 @@ class Parameterless(Activation):
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__({}, learnable, channels, dim, inplace, device, dtype)
+        super().__init__(None, {}, learnable, channels, dim, inplace, device, dtype)

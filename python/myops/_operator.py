@@ -58,6 +58,13 @@ def _optional_number(parameter: Tensor | int | float | None) -> float | None:
     return float(_number(parameter))  # A saved optional union of numbers does not load again.
 
 
+def _plain(argument: Any) -> Any:
+    """torch.ops takes Python's own numbers, but not NumPy's."""
+    if isinstance(argument, (int, float)) or not isinstance(argument, numbers.Real):
+        return argument
+    return int(argument) if isinstance(argument, numbers.Integral) else float(argument)
+
+
 def execute_in(module: types.ModuleType, source: str, helpers: dict[str, Any]) -> None:
     """Runs source text so that TorchScript can read it back. It sees a helper x as _myops_x."""
     vars(module).update({f"_myops_{name}": helper for name, helper in helpers.items()})
@@ -97,7 +104,7 @@ class Operator:
                 if isinstance(argument, torch.fx.Proxy):
                     proxy: Any = argument.__torch_function__(self.function, (), (*arguments, out))
                     return proxy
-        kind, listed = self._choose(arguments)
+        kind, listed = self._choose(tuple(map(_plain, arguments)))
         return self.overloads[kind][form](*listed, **({"out": out} if form == OUT else {}))
 
     def _choose(self, arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:

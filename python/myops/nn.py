@@ -45,7 +45,9 @@ class Gaussian(Activation):
         dtype: torch.dtype | None = None,
     ) -> None:
         values = {"mean": mean, "sigma": sigma}
-        super().__init__(values, learnable, channels, dim, inplace, device, dtype)
+        super().__init__(
+            functional.gaussian, values, learnable, channels, dim, inplace, device, dtype
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         out = self._out(x)
@@ -67,7 +69,7 @@ class ELU(Activation):
         dtype: torch.dtype | None = None,
     ) -> None:
         values = {"alpha": alpha}
-        super().__init__(values, learnable, channels, dim, inplace, device, dtype)
+        super().__init__(functional.elu, values, learnable, channels, dim, inplace, device, dtype)
 
     def forward(self, x: Tensor) -> Tensor:
         out = self._out(x)
@@ -89,7 +91,7 @@ class CELU(Activation):
         dtype: torch.dtype | None = None,
     ) -> None:
         values = {"alpha": alpha}
-        super().__init__(values, learnable, channels, dim, inplace, device, dtype)
+        super().__init__(functional.celu, values, learnable, channels, dim, inplace, device, dtype)
 
     def forward(self, x: Tensor) -> Tensor:
         out = self._out(x)
@@ -118,7 +120,7 @@ class Add(Activation):
         dtype: torch.dtype | None = None,
     ) -> None:
         values = {"alpha": alpha}
-        super().__init__(values, learnable, channels, dim, inplace, device, dtype)
+        super().__init__(functional.add, values, learnable, channels, dim, inplace, device, dtype)
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
         out = self._out(a)
@@ -140,7 +142,7 @@ class Sine(Activation):
         dtype: torch.dtype | None = None,
     ) -> None:
         values = {"omega": omega}
-        super().__init__(values, learnable, channels, dim, inplace, device, dtype)
+        super().__init__(functional.sine, values, learnable, channels, dim, inplace, device, dtype)
 
     def forward(self, x: Tensor) -> Tensor:
         out = self._out(x)
@@ -163,7 +165,7 @@ class Gabor(Activation):
         dtype: torch.dtype | None = None,
     ) -> None:
         values = {"omega": omega, "scale": scale}
-        super().__init__(values, learnable, channels, dim, inplace, device, dtype)
+        super().__init__(functional.gabor, values, learnable, channels, dim, inplace, device, dtype)
 
     def forward(self, u: Tensor, v: Tensor) -> Tensor:
         out = self._out(u)
@@ -187,7 +189,15 @@ class Snake(Activation):
     ) -> None:
         values = {"alpha": alpha, "beta": beta}
         super().__init__(
-            values, learnable, channels, dim, inplace, device, dtype, follows={"beta": "alpha"}
+            functional.snake,
+            values,
+            learnable,
+            channels,
+            dim,
+            inplace,
+            device,
+            dtype,
+            follows={"beta": "alpha"},
         )
 
     def forward(self, x: Tensor) -> Tensor:
@@ -249,7 +259,7 @@ class XIELU(Activation):
         dtype: torch.dtype | None = None,
     ) -> None:
         values = {"alpha_p": alpha_p, "alpha_n": alpha_n, "beta": beta, "eps": eps}
-        super().__init__(values, learnable, channels, dim, inplace, device, dtype)
+        super().__init__(functional.xielu, values, learnable, channels, dim, inplace, device, dtype)
 
     def forward(self, x: Tensor) -> Tensor:
         out = self._out(x)
@@ -280,7 +290,7 @@ class DyT(Activation):
         dtype: torch.dtype | None = None,
     ) -> None:
         values = {"alpha": alpha, "weight": weight, "bias": bias}
-        super().__init__(values, learnable, channels, dim, inplace, device, dtype)
+        super().__init__(functional.dyt, values, learnable, channels, dim, inplace, device, dtype)
 
     def forward(self, x: Tensor) -> Tensor:
         out = self._out(x)

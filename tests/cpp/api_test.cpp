@@ -85,6 +85,8 @@ TEST(Gaussian, ModuleLearnsWhatItIsToldTo) {
 TEST(Gaussian, ErrorsNameTheirCause) {
   const Tensor x = torch::ones({2});
   EXPECT_EQ(refusal([&] { gaussian(x, 0, -1); }), "myops::gaussian: sigma must be > 0, but got -1");
+  EXPECT_EQ(refusal([] { nn::Gaussian(nn::GaussianOptions().sigma(0).learnable(true)); }),
+            "myops::gaussian: sigma must be > 0, but got 0");
   EXPECT_EQ(refusal([&] { gaussian(Tensor()); }),
             "myops::gaussian: x must be a tensor, but it is undefined");
   EXPECT_EQ(

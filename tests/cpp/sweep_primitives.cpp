@@ -23,7 +23,10 @@ std::pair<double, float> sweep(const Primitive& primitive, uint32_t sign) {
   for (uint32_t first = 0; first < 0x80000000; first += kBatch) {
     for (int i = 0; i < kBatch; ++i) x[i] = std::bit_cast<float>(sign | (first + i));
     primitive.on_floats(x, y);
-    for (int i = 0; i < kBatch; ++i) {
+    // Over most of the range the result is a constant or x itself. The true function is monotonic
+    // within a batch there, so the error is greatest at one end.
+    const bool plain = std::equal(y, y + kBatch, x) || std::equal(y + 1, y + kBatch, y);
+    for (int i = 0; i < kBatch; i += plain ? kBatch - 1 : 1) {
       const double exact = reference(x[i]);
       if (y[i] == static_cast<float>(exact) && worst.first >= 0.5) continue;
       const double error = myops::testing::ulp_error(y[i], exact);

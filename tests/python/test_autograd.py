@@ -68,6 +68,19 @@ def test_forward_mode(op, device, dtype):
             assert_near(tangent, forward_ad.unpack_dual(op.reference(*duals)).tangent)
 
 
+def test_sums_and_products_of_gradients_stay_out_of_16_bits(device):
+    up = torch.ones((), device=device, requires_grad=True)
+    result = myops.swiglu(torch.ones(100_000, device=device).half(), up)
+    (total,) = torch.autograd.grad(result, up, torch.ones_like(result), create_graph=True)
+    assert total.item() == pytest.approx(73105.86, rel=1e-5)
+
+    x = torch.full([1], 100.0, device=device).half().requires_grad_()
+    result = myops.sine(x, 0.01)
+    for _ in range(2):
+        result = differentiate(result, x, torch.full_like(x, 300))
+    assert result.item() == pytest.approx(-9 * 0.841471, rel=1e-3)
+
+
 def saved_by(function):
     saved = []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):

@@ -32,7 +32,11 @@ def test_python_samples(page, tmp_path):
     [("README.md", math.exp(-2)), ("docs/your-own-activation.md", 0.75 * math.exp(-1 / 8))],
 )
 def test_cpp_samples(page, expected, tmp_path):
-    build = build_project(write_project(page, tmp_path / "my project"), tmp_path / "b", FIND_MYOPS)
+    project = write_project(page, tmp_path / "my project")
+    for header in project.glob("*.h"):
+        scopes = "namespace closed { struct Other {}; }\nnamespace open {\nstruct Ricker"
+        header.write_text(header.read_text().replace("struct Ricker", scopes) + "}\n")
+    build = build_project(project, tmp_path / "b", FIND_MYOPS)
     assert float(run(build / "app")) == pytest.approx(expected, rel=1e-5)
 
 

@@ -123,6 +123,15 @@ def test_keywords_untaken_branches_and_ieee_rules():
     assert torch.jit.script(module)(x)[0].item() == pytest.approx(-4)
 
 
+def test_a_parameter_where_torch_wants_a_number():
+    @myops.define("plain")
+    def capped(x, cap=6.0):
+        return torch.sin(30 * x.float().clamp(0, cap))
+
+    x = torch.tensor([-1.0, 0.25, 9.0])
+    assert_near(capped(x, torch.tensor(0.5)), torch.sin(30 * x.clamp(0, 0.5)))
+
+
 def too_long(x):
     while True:
         x = x.sin()

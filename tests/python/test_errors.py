@@ -103,7 +103,7 @@ def test_cuda_in_a_build_without_it():
 
 
 def test_a_tensor_whose_storage_was_freed():
-    sigma = torch.ones(3)
+    sigma = torch.ones(6)[3:]
     sigma.untyped_storage().resize_(0)
     with pytest.raises(RuntimeError, match="has no memory"):
         myops.gaussian(torch.ones(3), 0, sigma)

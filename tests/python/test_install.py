@@ -13,9 +13,9 @@ from callers import ROOT, build_project, run, samples, write_project
 
 pytestmark = [pytest.mark.full, pytest.mark.build]
 TORCH = Path(torch.__file__).parent
-CPU_ONLY = os.environ | {"MYOPS_CUDA": "0"}
-for name in ("CMAKE_ARGS", "MYOPS_BUILD_DIR", "PYTHONPATH"):
-    CPU_ONLY.pop(name, None)
+# A build folder at the usual depth lets ccache reuse what `make test` compiled.
+CPU_ONLY = os.environ | {"MYOPS_CUDA": "0", "MYOPS_BUILD_DIR": "build/cmake0", "CMAKE_ARGS": ""}
+SMALL_BUILD = (f"-DCMAKE_PREFIX_PATH={TORCH}", "-DMYOPS_CUDA=0", "-DMYOPS_OPERATORS=gaussian")
 
 
 def environment_with_torch(folder):
@@ -61,7 +61,7 @@ print(model(torch.ones(1, 2))[0, 0].item())
 
 
 def test_cmake_install_without_python(tmp_path):
-    build = build_project(ROOT, tmp_path / "b", f"-DCMAKE_PREFIX_PATH={TORCH}", "-DMYOPS_CUDA=0")
+    build = build_project(ROOT, tmp_path / "b", *SMALL_BUILD)
     run("cmake", "--install", build, "--prefix", tmp_path / "prefix")
     check_cpp_callers(tmp_path, f"-DCMAKE_PREFIX_PATH={tmp_path / 'prefix'};{TORCH}")
 
@@ -74,5 +74,5 @@ def test_add_subdirectory(tmp_path):
             "find_package(myops REQUIRED)", f'add_subdirectory("{ROOT}" myops)'
         )
     )
-    build = build_project(project, tmp_path / "b", f"-DCMAKE_PREFIX_PATH={TORCH}", "-DMYOPS_CUDA=0")
+    build = build_project(project, tmp_path / "b", *SMALL_BUILD)
     assert float(run(build / "app")) == pytest.approx(0.75 * math.exp(-1 / 8), rel=1e-5)

@@ -168,6 +168,12 @@ def test_every_overload_and_mix(op, device):
         check_against_reference(op, [*inputs, *mixed])
 
 
+def test_numpy_scalars_are_numbers():
+    numpy = pytest.importorskip("numpy", reason="needs NumPy")
+    x = torch.randn(5)
+    assert_near(myops.gaussian(x, numpy.int64(1), numpy.float32(0.5)), torch.exp(-2 * (x - 1) ** 2))
+
+
 @with_parameters
 def test_a_zero_dimensional_cpu_parameter_goes_anywhere(op, device):
     inputs = op.sample([7], device=device)[: op.inputs]

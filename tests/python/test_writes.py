@@ -36,6 +36,8 @@ def test_out_is_resized_or_converted(op, device):
     out = torch.empty(0, dtype=torch.float64, device=device)
     assert_near(op.function(*arguments, out=out), op.reference(*arguments), torch.float32)
     assert out._version > 0
+    transposed = [a.T if torch.is_tensor(a) else a for a in arguments]
+    assert op.function(*transposed, out=torch.empty(0, device=device)).stride() == (1, 4)
     with pytest.warns(UserWarning, match=r"out was resized from \[5\] to \[3, 4\]"):
         assert op.function(*arguments, out=torch.empty(5, device=device)).shape == (3, 4)
 

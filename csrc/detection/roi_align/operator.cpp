@@ -45,7 +45,7 @@ void check(const Tensor& input, const Tensor& rois, const Settings& settings) {
 }
 
 Array array_of(const Tensor& tensor) {
-  Array array{const_cast<void*>(tensor.const_data_ptr()), {}, {}};
+  Array array{data_of(tensor, kName), {}, {}};
   std::ranges::copy(tensor.sizes(), array.sizes);
   std::ranges::copy(tensor.strides(), array.strides);
   return array;
@@ -67,7 +67,7 @@ void run([[maybe_unused]] cuda::Pass pass, const Tensor& map, const Tensor& pool
   const Pooling pooling{array_of(map),
                         array_of(pooled),
                         element_type_of(pooled.scalar_type()),
-                        boxes.const_data_ptr(),
+                        data_of(boxes, kName),
                         wide,
                         settings.spatial_scale,
                         static_cast<int>(std::max<int64_t>(settings.sampling_ratio, 0)),

@@ -14,8 +14,9 @@ struct InverseNormalize {
     return where(k < 2, where(k < 1, first, second), where(k < 3, third, fourth));
   }
 
-  MYOPS_INLINE static auto apply(auto deltas, auto k, auto m0, auto m1, auto m2, auto m3, auto s0,
-                                 auto s1, auto s2, auto s3) {
+  // nvcc 13.0 crashes on ten `auto` arguments. The numbers are never differentiated.
+  template <class N>
+  MYOPS_INLINE static auto apply(auto deltas, N k, N m0, N m1, N m2, N m3, N s0, N s1, N s2, N s3) {
     return deltas * pick(k, s0, s1, s2, s3) + pick(k, m0, m1, m2, m3);
   }
 };

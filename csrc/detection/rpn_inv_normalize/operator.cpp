@@ -51,7 +51,9 @@ bool prepare(Request request, const Tensor& deltas, const Tensor& out) {
   if (!pointwise::has_shape(out, pointwise::Shape<c10::SymInt>(deltas.sym_sizes()))) {
     TORCH_CHECK(request == Request::write && destination.check_overlap(deltas, "deltas"), kName,
                 ": out has the shape ", out.sym_sizes(), ", but deltas has ", deltas.sym_sizes());
-    destination.resize(deltas.sym_sizes());
+    pointwise::Term alone;
+    alone.arguments.push_back({deltas});
+    destination.resize(deltas.sym_sizes(), pointwise::Layout<c10::SymInt>(alone).strides);
   }
   return destination.check_overlap(deltas, "deltas") && out.scalar_type() == deltas.scalar_type();
 }

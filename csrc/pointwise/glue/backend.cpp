@@ -65,11 +65,7 @@ class Job {
  private:
   void bind(int position, const at::Tensor& tensor) {
     tensors_[position] = &tensor;
-    // Asking for a mutable pointer would copy a copy-on-write source.
-    plan_.operands[position].data = const_cast<void*>(tensor.const_data_ptr());
-    TORCH_CHECK(plan_.operands[position].data != nullptr || tensor.numel() == 0, formula_.op,
-                ": a tensor of shape ", tensor.sizes(),
-                " has no memory. Has its storage been freed?");
+    plan_.operands[position].data = data_of(tensor, formula_.op);
     plan_.operands[position].type = element_type_of(tensor.scalar_type());
   }
 

@@ -23,7 +23,7 @@ bool prepare_destination(const Call& call) {
     TORCH_CHECK(!is_argument, destination.op, ": ", destination.name, " has the shape ",
                 call.destination.sym_sizes(), ", which cannot hold a result of shape ",
                 c10::SymIntArrayRef(shape));
-    destination.resize(shape);
+    destination.resize(shape, Layout<c10::SymInt>(term).strides);
   }
   bool direct = call.destination.scalar_type() == term.dtype;
   term.for_each_tensor([&](int position, const at::Tensor& tensor) {

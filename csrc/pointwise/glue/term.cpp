@@ -89,14 +89,17 @@ Term differential(Term term, int position, const at::Tensor& change) {
     term.factor = change;
   } else {
     ++term.orders[position];
-    term.factor = term.factor.defined() ? term.factor.mul(change) : change;
+    term.factor =
+        term.factor.defined() ? term.factor.to(compute_type(term.dtype)).mul(change) : change;
   }
   return term;
 }
 
 Term pullback(const Term& term, int position, const at::Tensor& gradient) {
   Term pulled = differential(term, position, gradient);
-  if (position >= term.formula->signature.inputs && position < term.size()) {
+  const at::Tensor& owner = position < term.size() ? term.arguments[position].tensor : term.factor;
+  if (owner.defined() && (owner.scalar_type() != term.dtype ||
+                          !has_shape(owner, Shape<c10::SymInt>(gradient.sym_sizes())))) {
     pulled.dtype = compute_type(term.dtype);
   }
   return pulled;

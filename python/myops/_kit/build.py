@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -38,21 +39,23 @@ def _cache() -> Path:
     return folder
 
 
-def _find_compiler() -> str:
-    names = [os.environ["CXX"]] if os.environ.get("CXX") else ["c++", "g++", "clang++"]
-    for path in filter(None, map(shutil.which, names)):
-        return os.path.abspath(path)
+def _find_compiler() -> list[str]:
+    """The command, which in CXX may have a launcher before it or flags after it."""
+    names = [os.environ["CXX"]] if os.environ.get("CXX", "").strip() else ["c++", "g++", "clang++"]
+    for name in names:
+        program, *rest = [name] if shutil.which(name) else shlex.split(name)
+        if path := shutil.which(program):
+            return [os.path.abspath(path), *rest]
     raise FileNotFoundError(
         f"myops.define needs a C++20 compiler, and found none named {' or '.join(names)}. "
         "Install g++ (on Debian or Ubuntu: apt install g++), or name yours in CXX"
     )
 
 
-def _cuda_command(compiler: str, wanted: bool | None) -> list[str] | None:
+def _cuda_command(compiler: list[str], wanted: bool | None) -> list[str] | None:
     if not (torch.cuda.is_available() if wanted is None else wanted):
         return None
-    homes = [os.environ.get("CUDA_HOME", "/usr/local/cuda") + "/bin", os.environ.get("PATH", "")]
-    nvcc = shutil.which("nvcc", path=os.pathsep.join(homes))
+    nvcc = shutil.which(os.environ.get("CUDACXX") or BUILD["nvcc"]) or shutil.which("nvcc")
     if not BUILD["cuda"] or not nvcc:
         obstacle = "there is no nvcc" if BUILD["cuda"] else "myops was built without CUDA"
         if wanted:
@@ -63,7 +66,12 @@ def _cuda_command(compiler: str, wanted: bool | None) -> list[str] | None:
     present = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
     cards = sorted({f"{major}{minor}" for major, minor in listed or present} or {"80"})
     targets = [f"-gencode=arch=compute_{card},code=[sm_{card},compute_{card}]" for card in cards]
-    host = ["-ccbin", compiler, "-Xcompiler", ",".join(_HOST)]
+    host = [
+        "-ccbin",
+        [word for word in compiler if not word.startswith("-")][-1],
+        "-Xcompiler",
+        ",".join(_HOST),
+    ]
     return [nvcc, *_COMMON, *host, *BUILD["cuda_flags"].split(";"), *targets, "device.cu"]
 
 
@@ -96,11 +104,11 @@ class Recipe:
         self.compiles = {"cuda.o": on_cuda} if on_cuda else {}
         for isa, own in reversed(BUILD["isa_flags"].items()):
             extra = [f"-DMYOPS_ISA={isa}", *filter(None, own.split(";"))]
-            self.compiles[f"{isa}.o"] = [compiler, *_COMMON, *_HOST, *flags, *extra, "cpu.cpp"]
+            self.compiles[f"{isa}.o"] = [*compiler, *_COMMON, *_HOST, *flags, *extra, "cpu.cpp"]
         defined = ["-DMYOPS_WITH_CUDA"] if on_cuda else []
-        self.compiles["definitions.o"] = [compiler, *_COMMON, *_HOST, *defined, "definitions.cpp"]
+        self.compiles["definitions.o"] = [*compiler, *_COMMON, *_HOST, *defined, "definitions.cpp"]
         runtime = ["-Xlinker", "-rpath", "-Xlinker", str(LIBRARY.parent), "-Wl,-z,nodelete"]
-        self.link = [compiler, "-shared", *self.compiles, str(LIBRARY), *runtime]
+        self.link = [*compiler, "-shared", *self.compiles, str(LIBRARY), *runtime]
 
     def key(self) -> str:
         tools = [Path(command[0]).stat() for command in self.compiles.values()]

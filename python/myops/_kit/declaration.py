@@ -80,13 +80,16 @@ class Declaration:
         calls = sum(step.expression[0].isalpha() and step.expression[0] != "v" for step in steps)
         weight = len(steps) + 2 * calls
         fused_orders = 4 if weight <= 14 else 3 if weight <= 24 else 2 if weight <= 60 else 1
-        arguments = ", ".join(f"[[maybe_unused]] auto a{i}" for i in range(len(self.given)))
+        # nvcc 13.0 crashes on ten `auto` arguments, so the types are named.
+        types = ", ".join(f"class A{i}" for i in range(len(self.given)))
+        arguments = ", ".join(f"[[maybe_unused]] A{i} a{i}" for i in range(len(self.given)))
         body = "".join(f"    const auto {step} = {step.expression};\n" for step in steps)
         return (
             "#pragma once\n\n#include <myops/formula/formula.h>\n\nstruct Formula {\n"
             f'  static constexpr auto signature = "{self.signature}";\n'
             f"  static constexpr bool zero_absorbs = {'true' if zero_absorbs else 'false'};\n"
             f"  static constexpr int fused_orders = {fused_orders};\n\n"
+            f"  template <{types}>\n"
             f"  MYOPS_INLINE static auto apply({arguments}) {{\n"
             f"{body}    return {result};\n  }}\n}};\n"
         )

@@ -120,14 +120,19 @@ def _probe(declaration: Declaration, function: Callable[..., Tensor]) -> None:
     def random() -> Tensor:
         return torch.randn(1000, generator=generator, dtype=torch.float64, device="cpu")
 
-    arguments = [random() * random().exp() for _ in declaration.inputs]
-    arguments += [
-        value + (abs(value) or 1) * random() / 10 for value in declaration.defaults.values()
-    ]
+    inputs = [random() * random().exp() for _ in declaration.inputs]
+    parameters = [v + (abs(v) or 1) * random() / 10 for v in declaration.defaults.values()]
+    try:
+        expected = declaration.call([argument.clone() for argument in inputs + parameters])
+    except TypeError:  # torch wants a number in places, as for softplus's beta.
+        parameters = [parameter[:1].expand_as(parameter) for parameter in parameters]
+        expected = declaration.call([x.clone() for x in inputs] + [p[0].item() for p in parameters])
+    arguments = inputs + parameters
     actual = function(*arguments)
-    expected = declaration.call([argument.clone() for argument in arguments]).double()
-    # Loose enough for a formula that casts to float32, or that cancels.
-    agrees = torch.isclose(actual, expected, rtol=1e-4, atol=1e-6, equal_nan=True)
+    # Loose enough for a formula that cancels, or that casts to float32.
+    slack = 1e-6 if expected.dtype == torch.float64 else 1e-3
+    expected = expected.double().expand_as(actual)
+    agrees = torch.isclose(actual, expected, rtol=max(slack, 1e-4), atol=slack)
     agrees |= expected.isnan()  # The operator may have found a limit there.
     if not agrees.all():
         where = int(agrees.logical_not().nonzero()[0])

@@ -17,7 +17,8 @@ class {name}(_myops_Base):
         device=None, dtype=None,
     ):
         _myops_Base.__init__(
-            self, {{{values}}}, _myops_stored(learnable), channels, dim, inplace, device, dtype
+            self, _myops_function, {{{values}}}, _myops_stored(learnable), channels, dim, inplace,
+            device, dtype,
         )
 
     def forward(self, {declared}) -> _myops_Tensor:
