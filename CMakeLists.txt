@@ -111,14 +111,21 @@ _myops_keep_linked(myops)
 set_target_properties(myops PROPERTIES
   MYOPS_HAS_CUDA ${MYOPS_HAS_CUDA}
   EXPORT_PROPERTIES MYOPS_HAS_CUDA
-  INSTALL_RPATH "$ORIGIN/../../torch/lib"
-  INSTALL_RPATH_USE_LINK_PATH ON)
+  INSTALL_RPATH "$ORIGIN/../../torch/lib;${MYOPS_TORCH_ROOT}/lib")
 if(MYOPS_HAS_CUDA)
   target_sources(myops PRIVATE csrc/detection/roi_align/cuda.cu)
   set_source_files_properties(csrc/detection/roi_align/cuda.cu PROPERTIES
     COMPILE_OPTIONS "${MYOPS_CUDA_FLAGS}")
   target_include_directories(myops SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   target_link_libraries(myops PRIVATE "${MYOPS_TORCH_ROOT}/lib/libc10_cuda.so")
+  # The CUDA runtime that torch's wheels bring comes before the toolkit's.
+  string(REGEX MATCH "^[0-9]+" cuda_major "${CMAKE_CUDA_COMPILER_VERSION}")
+  foreach(packages "$ORIGIN/../.." "${MYOPS_TORCH_ROOT}/..")
+    set_property(TARGET myops APPEND PROPERTY INSTALL_RPATH
+      "${packages}/nvidia/cu${cuda_major}/lib" "${packages}/nvidia/cuda_runtime/lib")
+  endforeach()
+  set_property(TARGET myops APPEND PROPERTY INSTALL_RPATH
+    "${CMAKE_CUDA_COMPILER_TOOLKIT_ROOT}/lib64")
 endif()
 
 set(package lib/cmake/myops)

@@ -152,8 +152,4 @@ bool Graph::reads(int argument) const {
   return std::ranges::any_of(steps_, [&](const Step& step) { return is_argument(step, argument); });
 }
 
-bool Graph::is_constant(double value) const {
-  return steps_.back().operation == Operation::constant && steps_.back().value == value;
-}
-
 }  // namespace myops::formula

@@ -14,7 +14,7 @@ class MYOPS_API Graph {
 
   [[nodiscard]] Graph derivative(int argument) const;
   [[nodiscard]] bool reads(int argument) const;
-  [[nodiscard]] bool is_constant(double value) const;
+
   [[nodiscard]] const std::vector<Step>& steps() const { return steps_; }
 
  private:

@@ -49,7 +49,7 @@ def _teach_onnx(table: Mapping[OpOverload, Callable[..., Any]]) -> None:
 
 
 def _teach_inductor(overloads: list[OpOverload]) -> None:
-    """Inductor calls our kernels; docs/benchmarks.md shows that fusing is slower."""
+    """Inductor calls our kernels; docs/benchmarks.md has the comparison with fusing."""
     from torch._inductor import lowering
 
     for op in overloads:

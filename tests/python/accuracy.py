@@ -86,8 +86,9 @@ def errors_by_binade(op, dtype, device, count):
     eager formula's, in ULP of the largest result there."""
     arguments, eager, references = _binades(op.name, dtype, count)
     ours = value_and_slopes(op.function, [a.to(device) for a in arguments])
-    # exp flushes its subnormal results, and two of the kit's rows then scale them up by a hundred.
-    tiny = torch.finfo(dtype).tiny * (1 if op.library == "myops" else 256)
+    # exp flushes its subnormal results, and two of the kit's rows then scale them up, by
+    # as much as twice the square of an input near 90.
+    tiny = torch.finfo(dtype).tiny * (1 if op.library == "myops" else 2**14)
     for actual, theirs, reference in zip(ours, eager, references, strict=True):
         unit = ulp(reference[0].abs().amax(1), dtype)
         normal = reference[0].abs() >= tiny

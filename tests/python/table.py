@@ -224,7 +224,14 @@ def _kit():
 
 FROM_KIT = {"library": "table", "load": _kit}
 DEFINED = [
-    Row("mish", "MishModule", lambda m, x: x * m.tanh(m.log1p(m.exp(x))), **RELU_LIKE, **FROM_KIT),
+    Row(
+        "mish",
+        "MishModule",
+        lambda m, x: x * m.tanh(m.log1p(m.exp(x))),
+        eager=lambda x: x * torch.tanh(F.softplus(x, threshold=40)),
+        **RELU_LIKE,
+        **FROM_KIT,
+    ),
     Row(
         "laplace",
         "LaplaceModule",

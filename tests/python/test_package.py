@@ -105,6 +105,7 @@ assert op in torch.distributed.tensor.DTensor._op_dispatcher._custom_op_handlers
 def test_a_cuda_torch_without_a_matching_toolkit(tmp_path, variables, message):
     headers = tmp_path / "include/torch/headeronly"
     headers.mkdir(parents=True)
+    (tmp_path / "include/torch/csrc/api/include").mkdir(parents=True)
     parts = {"MAJOR": 2, "MINOR": 14, "PATCH": 1}
     (headers / "version.h").write_text(
         "".join(f"#define TORCH_VERSION_{k} {v}\n" for k, v in parts.items())

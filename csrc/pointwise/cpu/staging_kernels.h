@@ -18,12 +18,45 @@ Tile flattened(Tile tile) {
   return {tile.columns * tile.rows, 1, tile.column_stride, 0};
 }
 
-// Covers a row of at least N elements with registers. The last overlaps the one before it.
-template <int N>
-MYOPS_INLINE void cover(int64_t length, auto move) {
-#pragma GCC unroll 4
-  for (int64_t i = 0; i < length - N; i += N) move(i);
-  move(length - N);
+// Covers a row of at least N elements with registers; the last overlaps the one before it. It also
+// fetches what follows the row, which arrives while the formula's loop runs.
+template <int N, class Stored>
+MYOPS_INLINE void cover(const Stored* row, int64_t length, auto move) {
+  constexpr int kStep = N * sizeof(Stored) < 64 ? 64 / sizeof(Stored) : N;
+  int64_t i = 0;
+  for (; i + kStep <= length; i += kStep) {
+    __builtin_prefetch(row + i + length, 0, 2);
+    MYOPS_UNROLL
+    for (int part = 0; part < kStep; part += N) move(i + part);
+  }
+  for (; i < length; i += N) move(smaller(i, length - N));
+}
+
+template <class Stored>
+MYOPS_INLINE void narrow_two_registers(const ComputeOf<Stored>* from, Stored* to) {
+  using V = Native<ComputeOf<Stored>>;
+  const V a = V::load(from);
+  const V b = V::load(from + V::kLanes);
+#ifdef __AVX2__
+  // Parting the halves first lets sixteen numbers be rounded at once, in 16-bit lanes.
+  if constexpr (std::is_same_v<Stored, BFloat16> && V::kLanes == 8) {
+    if (!may_hold_nan(a + b)) [[likely]] {
+      const __m256i halves = _mm256_broadcastsi128_si256(
+          _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
+      const __m256i first = _mm256_shuffle_epi8(__m256i(a.lanes), halves);
+      const __m256i second = _mm256_shuffle_epi8(__m256i(b.lanes), halves);
+      const __m256i high = _mm256_unpackhi_epi64(first, second);
+      const __m256i bias = (high & _mm256_set1_epi16(1)) | _mm256_set1_epi16(0x7ffe);
+      const __m256i carry =
+          _mm256_srli_epi16(_mm256_avg_epu16(_mm256_unpacklo_epi64(first, second), bias), 15);
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
+                          _mm256_permute4x64_epi64(_mm256_add_epi16(high, carry), 0xd8));
+      return;
+    }
+  }
+#endif
+  store_narrowed(a, to);
+  store_narrowed(b, to + V::kLanes);
 }
 
 template <class Stored>
@@ -38,7 +71,7 @@ void gather(void* buffer, const void* tensor, Tile tile) {
       const V value = load_widened<1>(from).lanes;
       for (int64_t i = 0; i < columns; i += N) value.store(to + i);
     } else if (stride == 1 && columns >= N) {
-      cover<N>(columns, [=](int64_t i) { load_widened<N>(from + i).store(to + i); });
+      cover<N>(from, columns, [=](int64_t i) { load_widened<N>(from + i).store(to + i); });
     } else {
 #pragma GCC unroll 4
       for (int64_t i = 0; i < columns; ++i) to[i] = load_widened<1>(from + i * stride).lanes;
@@ -53,8 +86,8 @@ void scatter(const void* buffer, void* tensor, Tile tile) {
   const auto* from = static_cast<const ComputeOf<Stored>*>(buffer);
   auto* to = static_cast<Stored*>(tensor);
   for (int64_t row = 0; row < rows; ++row, from += columns, to += row_stride) {
-    if (stride == 1 && columns >= V::kLanes) {
-      cover<V::kLanes>(columns, [=](int64_t i) { store_narrowed(V::load(from + i), to + i); });
+    if (stride == 1 && columns >= 2 * V::kLanes) {
+      cover<2 * V::kLanes>(to, columns, [=](int64_t i) { narrow_two_registers(from + i, to + i); });
     } else {
       for (int64_t i = 0; i < columns; ++i) store_narrowed<1>(from[i], to + i * stride);
     }

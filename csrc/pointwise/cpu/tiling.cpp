@@ -11,7 +11,7 @@ constexpr int64_t kShortRow = 512;
 constexpr int64_t kUnstagedTile = 8192;
 constexpr int64_t kLongestStagedTile = 2048;
 constexpr int64_t kShortestStagedTile = 128;
-constexpr int64_t kStagingBytes = 16 * 1024;  // Half a first-level cache.
+constexpr int64_t kStagingBytes = 24 * 1024;  // Most of a first-level cache.
 
 static_assert(kMaxOperands * (kShortestStagedTile + 2 * kMaxStep) * sizeof(double) <=
               kScratchBytes);

@@ -21,6 +21,15 @@ bool keeps_result(const Term& term, bool in_place) {
          });
 }
 
+// Whether the derivative is the number 1, as in a + alpha * b with an alpha of 1.
+bool is_one(const Term& term) {
+  const formula::Step& result = term.formula->graph(term.orders).steps().back();
+  if (result.operation == formula::Operation::constant) return result.value == 1;
+  if (result.operation != formula::Operation::argument) return false;
+  const Argument& argument = term.arguments[static_cast<size_t>(result.value)];
+  return !argument.tensor.defined() && argument.number == 1;
+}
+
 variable_list backward(Term term, const at::Tensor& gradient, c10::IntArrayRef wanted) {
   variable_list results(term.size() + 1);
   if (!gradient.defined() || wanted.empty()) return results;
@@ -37,9 +46,7 @@ variable_list backward(Term term, const at::Tensor& gradient, c10::IntArrayRef w
     }
     // Autograd's engine sums this down to the argument's shape.
     const Term pulled = pullback(term, static_cast<int>(position), gradient);
-    const bool is_factor = pulled.formula->graph(pulled.orders).is_constant(1) &&
-                           pulled.factor.scalar_type() == pulled.dtype;
-    results[position] = is_factor ? pulled.factor : derivative(pulled);
+    results[position] = is_value(term) && is_one(pulled) ? gradient : derivative(pulled);
   }
   if (fused.empty()) return results;
   term.factor = gradient;

@@ -98,8 +98,8 @@ Term differential(Term term, int position, const at::Tensor& change) {
 Term pullback(const Term& term, int position, const at::Tensor& gradient) {
   Term pulled = differential(term, position, gradient);
   const at::Tensor& owner = position < term.size() ? term.arguments[position].tensor : term.factor;
-  if (owner.defined() && (owner.scalar_type() != term.dtype ||
-                          !has_shape(owner, Shape<c10::SymInt>(gradient.sym_sizes())))) {
+  if (!owner.defined() || owner.scalar_type() != term.dtype ||
+      !has_shape(owner, Shape<c10::SymInt>(gradient.sym_sizes()))) {
     pulled.dtype = compute_type(term.dtype);
   }
   return pulled;

@@ -57,7 +57,7 @@ std::vector<at::Tensor> gradients(const Term& term, c10::IntArrayRef wanted);
 // The change in a term when the argument or factor at `position` changes by `change`.
 Term differential(Term term, int position, const at::Tensor& change);
 
-// The same for reverse mode. A result that is yet to be summed or converted is kept out of 16 bits.
+// The same for reverse mode. A result that may yet be summed or converted is kept out of 16 bits.
 Term pullback(const Term& term, int position, const at::Tensor& gradient);
 
 // `gradients` as one derivative and one sum for each argument, for where no fused kernel serves.
