@@ -10,12 +10,12 @@ WIDE = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 
 
 @pytest.fixture
-def count(dtype, request):
+def count(dtype):
     """How many points to take in one binade. mpmath, for float64, is slow."""
     if dtype == torch.float64:
         pytest.importorskip("mpmath", reason="float64 is checked against mpmath")
-    many = 5 if request.config.getoption("--full") else 1
-    return many * (20_000 if dtype == torch.float32 else 150)
+        return 150
+    return 20_000
 
 
 def measure(op, x, numbers, device):

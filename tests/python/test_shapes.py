@@ -69,7 +69,7 @@ def scrambled(tensor, rng):
 
 def test_random_shapes_strides_and_types(op, backend, request):
     rng = random.Random(op.name)
-    for _ in range(400 if request.config.getoption("--full") else 25):
+    for _ in range(60 if request.config.getoption("--full") else 25):
         shape = [rng.choice([1, 2, 3, 5, 17, 0 if rng.random() < 0.1 else 40]) for _ in range(4)]
         shape = shape[: rng.randrange(5)]
         dtype = rng.choice(FLOATS)

@@ -59,6 +59,11 @@ void run_row(const Work& work, int64_t row_bin, int64_t channel) {
       for (const Tap* column = first_column; column != last_column; ++column) {
         const V weight = row->weight * column->weight;
         auto* const pixel = map + row->offset + column->offset;
+        // The next block of channels is read next, too far ahead for the processor to guess.
+        MYOPS_UNROLL
+        for (int i = 0; i < (N > 1 && kCount == 8 ? N * kCount : 0); i += 64 / sizeof *pixel) {
+          __builtin_prefetch(pixel + N * kCount + i, 0, 2);
+        }
         MYOPS_UNROLL
         for (int i = 0; i < kCount; ++i) {
           const V held = load_widened<N>(pixel + i * map_step);

@@ -17,7 +17,11 @@ MYOPS_INLINE V scaled_normal_tail(V a) {
 template <class V>
 MYOPS_INLINE V normal_cdf(V x) {
   const V tail = exp_of_negative(-0.5 * (x * x)) * scaled_normal_tail(abs(x));
-  return select(x < 0, tail, 1 - tail);
+  const V outer = select(x < 0, tail, 1 - tail);
+  if constexpr (kSingle<V>) return outer;
+  // A double's long polynomial gathers too much rounding near zero, where erf has none to speak of.
+  const V u = x * 0.7071067811865476;
+  return select(abs(x) < 0.75, mul_add(mul_add(u, erf_polynomial(u * u), u), 0.5, 0.5), outer);
 }
 
 template <class V>
