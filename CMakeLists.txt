@@ -27,6 +27,7 @@ include(cmake/myopsCuda.cmake)
 include(cmake/myopsActivations.cmake)
 
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi>")
+add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-undefined-var-template>")
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${MYOPS_WERROR})
 
 # The catalogue: one header for each operator. A C++ build may ask for only some.
