@@ -9,7 +9,9 @@ struct Gaussian {
   static constexpr auto domain = "sigma > 0";
   static constexpr bool zero_absorbs = true;
 
-  MYOPS_INLINE static auto apply(auto x, auto mean, auto sigma) { return bell((x - mean) / sigma); }
+  MYOPS_INLINE static auto apply(auto x, auto mean, auto sigma) {
+    return bell(quick_divide(x - mean, sigma));
+  }
 };
 
 }  // namespace myops::activations

@@ -20,6 +20,10 @@ MYOPS_INLINE auto square(X x) {
   }
 }
 
+// a / b, with one more rounding. In a formula with `zero_absorbs`, the value's kernel multiplies by
+// a reciprocal, which is computed only once if b is a parameter.
+MYOPS_INLINE auto quick_divide(auto a, auto b) { return a / b; }
+
 MYOPS_INLINE auto reciprocal(Number auto x) { return 1 / x; }
 MYOPS_INLINE auto rsqrt(Number auto x) { return 1 / sqrt(x); }
 MYOPS_INLINE auto sign(Number auto x) { return where(x > 0, 1, where(x < 0, -1, detach(x))); }

@@ -82,7 +82,7 @@ template <class... Primitives>
 Replayed apply_primitive(std::string_view name, Number auto x,
                          PrimitiveList<Primitives...> /*known*/) {
   Replayed result;
-  ((name == Primitives::kName && (result = x.template apply<Primitives>(), true)) || ...);
+  (void)((name == Primitives::kName && (result = x.template apply<Primitives>(), true)) || ...);
   return result;
 }
 

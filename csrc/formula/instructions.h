@@ -57,6 +57,11 @@ MYOPS_INLINE R sqrt(R x) {
   return x;
 }
 
+template <class R>
+MYOPS_INLINE auto either_is_nan(R a, R b) {
+  return (a != a) | (b != b);  // NOLINT(misc-redundant-expression)
+}
+
 #if defined(__CUDACC__)
 #elif defined(__SSE2__)
 MYOPS_INLINE Register<float, 4> sqrt(Register<float, 4> x) { return _mm_sqrt_ps(x); }
@@ -74,6 +79,9 @@ MYOPS_INLINE Register<double, 4> fma(Register<double, 4> a, Register<double, 4> 
 }
 MYOPS_INLINE Register<float, 8> sqrt(Register<float, 8> x) { return _mm256_sqrt_ps(x); }
 MYOPS_INLINE Register<double, 4> sqrt(Register<double, 4> x) { return _mm256_sqrt_pd(x); }
+MYOPS_INLINE Register<int32_t, 8> either_is_nan(Register<float, 8> a, Register<float, 8> b) {
+  return Register<int32_t, 8>(_mm256_cmp_ps(a, b, _CMP_UNORD_Q));
+}
 MYOPS_INLINE bool any(Register<int32_t, 8> mask) { return _mm256_movemask_ps(__m256(mask)) != 0; }
 MYOPS_INLINE bool any(Register<int64_t, 4> mask) { return _mm256_movemask_pd(__m256d(mask)) != 0; }
 #endif
@@ -92,6 +100,9 @@ MYOPS_INLINE Register<float, 16> sqrt(Register<float, 16> x) {
 }
 MYOPS_INLINE Register<double, 8> sqrt(Register<double, 8> x) {
   return _mm512_maskz_sqrt_pd(0xff, x);
+}
+MYOPS_INLINE Register<int32_t, 16> either_is_nan(Register<float, 16> a, Register<float, 16> b) {
+  return Register<int32_t, 16>(_mm512_movm_epi32(_mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q)));
 }
 MYOPS_INLINE bool any(Register<int32_t, 16> mask) {
   return _mm512_movepi32_mask(__m512i(mask)) != 0;

@@ -7,7 +7,9 @@
 namespace myops::formula {
 
 // With kZeroAbsorbs, a zero factor or numerator gives zero even beside an infinity or a NaN.
-template <class V, bool kZeroAbsorbs = false>
+// With kMayGiveUp, a short cut may give NaN, because the kernel will then evaluate again without
+// it.
+template <class V, bool kZeroAbsorbs = false, bool kMayGiveUp = false>
 struct Real {
   static constexpr int kLevel = 0;
 
@@ -43,6 +45,11 @@ struct Real {
     const V quotient = a.lanes / b.lanes;
     if constexpr (kZeroAbsorbs) return select(a.lanes == 0, V(0), quotient);
     return quotient;
+  }
+  MYOPS_INLINE friend Real quick_divide(Real a, Real b) {
+    if constexpr (!kMayGiveUp) return a / b;
+    const V reciprocal = 1 / b.lanes;
+    return a.lanes * mul_add(reciprocal, 0, reciprocal);  // NaN if the reciprocal overflowed.
   }
 
   MYOPS_INLINE friend Condition operator<(Real a, Real b) { return {a.lanes < b.lanes}; }

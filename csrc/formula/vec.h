@@ -105,10 +105,10 @@ struct Vec {
   MYOPS_INLINE friend Vec square_root(Vec a) { return of(instructions::sqrt(a.lanes)); }
   MYOPS_INLINE friend bool any(Vec mask) { return instructions::any(mask.lanes); }
 
-  // True if a lane is NaN. A Twin may also answer true for infinities of both signs.
-  MYOPS_INLINE friend bool may_hold_nan(Vec a) {
-    return any(a != a);  // NOLINT(misc-redundant-expression)
+  MYOPS_INLINE friend Mask either_is_nan(Vec a, Vec b) {
+    return Mask::of(instructions::either_is_nan(a.lanes, b.lanes));
   }
+  MYOPS_INLINE friend bool may_hold_nan(Vec a) { return any(either_is_nan(a, a)); }
 
   // Converts each lane as a cast would.
   template <class U>
@@ -178,6 +178,7 @@ struct Twin {
   MYOPS_BINARY(Mask, operator<=)
   MYOPS_BINARY(Mask, operator==)
   MYOPS_BINARY(Mask, operator!=)
+  MYOPS_BINARY(Mask, either_is_nan)
   MYOPS_TERNARY(Mask, select)
   MYOPS_TERNARY(Twin, mul_add)
   MYOPS_TERNARY(Twin, exact_mul_add)
@@ -192,7 +193,7 @@ struct Twin {
     return {a.low >> count, a.high >> count};
   }
   MYOPS_INLINE friend bool any(Twin mask) { return any(mask.low | mask.high); }
-  MYOPS_INLINE friend bool may_hold_nan(Twin a) { return may_hold_nan(a.low + a.high); }
+  MYOPS_INLINE friend bool may_hold_nan(Twin a) { return any(either_is_nan(a.low, a.high)); }
 };
 
 template <class V, int kCount>

@@ -17,12 +17,15 @@ struct Program {
   static constexpr bool kFirstOrder = kKernel < Kernel::order2;
   static constexpr bool kGradients =
       kKernel == Kernel::input_gradients || kKernel == Kernel::all_gradients;
+  // The kernels of a training step whose parameters are fixed.
+  static constexpr bool kHasDenseBody =
+      kKernel == Kernel::value || kKernel == Kernel::input_gradients;
   static constexpr int kSources = kArguments + (kScaled ? 1 : 0);
   static constexpr int kResults = kKernel == Kernel::all_gradients     ? kArguments
                                   : kKernel == Kernel::input_gradients ? Facts::kInputs
                                                                        : 1;
 
-  static constexpr bool is_parameter(int operand) {
+  MYOPS_INLINE static constexpr bool is_parameter(int operand) {
     // NOLINTNEXTLINE(misc-redundant-expression): a formula may have no parameters.
     return operand >= Facts::kInputs && operand < kArguments;
   }
@@ -30,8 +33,9 @@ struct Program {
   // The results before the factor is applied.
   template <bool kZeroAbsorbs = false, class V>
   MYOPS_INLINE static void evaluate(const V* arguments, V* results) {
-    evaluate<formula::Real<V, kZeroAbsorbs>>(arguments, results,
-                                             std::make_integer_sequence<int, kArguments>{});
+    constexpr bool kMayGiveUp = Facts::kZeroAbsorbs && !kZeroAbsorbs && kKernel == Kernel::value;
+    evaluate<formula::Real<V, kZeroAbsorbs, kMayGiveUp>>(
+        arguments, results, std::make_integer_sequence<int, kArguments>{});
   }
 
   template <class V>

@@ -1,5 +1,7 @@
 """The accuracy bounds of docs/accuracy.md."""
 
+import math
+
 import pytest
 import torch
 
@@ -29,6 +31,8 @@ def measure(op, x, numbers, device):
 @WIDE
 def test_each_binade_is_as_good_as_eager(op, backend, dtype, count):
     for part, (ours, eager) in enumerate(errors_by_binade(op, dtype, backend, count)):
+        if (op.name, part) == ("gaussian", 0):
+            continue  # Its value has a bound of its own, below.
         assert (ours <= (2 * eager).clamp(min=4)).all(), f"part {part}: {ours} against {eager}"
 
 
@@ -40,6 +44,17 @@ def test_gaussian(backend, dtype, count, mean, sigma):
     errors, reference = measure(BY_NAME["gaussian"], x, (mean, sigma), backend)
     z = (x.double() - mean) / sigma
     assert (errors <= (4 + 3 * z * z) * torch.finfo(dtype).eps * reference).all()
+
+
+@WIDE
+def test_gaussian_with_a_sigma_whose_reciprocal_is_not_normal(backend, dtype):
+    info = torch.finfo(dtype)
+    z = torch.linspace(-1, 1, 65, dtype=torch.float64)
+    for sigma in (info.tiny / 64, 0.875 * 2.0 ** math.floor(math.log2(info.max) - 1e-9)):
+        result = BY_NAME["gaussian"].function((z * sigma).to(backend, dtype), 0, sigma)
+        torch.testing.assert_close(
+            result.cpu().double(), (-z * z / 2).exp(), rtol=4 * info.eps, atol=0
+        )
 
 
 @WIDE

@@ -18,12 +18,17 @@ struct Reduced {
   V rest;
 };
 
-template <class V>
+// kBias is added to the exponent at no cost. kRough takes ln 2 as one float, which is off by 2e-9.
+template <int kBias = 0, bool kRough = false, class V>
 MYOPS_INLINE Reduced<V> reduce_by_ln2(V x) {
-  const V rounded = mul_add(x, 1.4426950408889634, kRounder<V>);
-  const V n = rounded - kRounder<V>;
-  return {bits_of(rounded) << kMantissaBits<V>,
-          mul_add(n, -kLn2Low<V>, mul_add(n, -kLn2High<V>, x))};
+  const V rounded = mul_add(x, 1.4426950408889634, kRounder<V> + kBias);
+  const V n = rounded - (kRounder<V> + kBias);
+  const auto exponent = bits_of(rounded) << kMantissaBits<V>;
+  if constexpr (kRough && kSingle<V> && instructions::kHasFma) {
+    return {exponent, mul_add(n, -kLn2High<V> - kLn2Low<V>, x)};
+  } else {
+    return {exponent, mul_add(n, -kLn2Low<V>, mul_add(n, -kLn2High<V>, x))};
+  }
 }
 
 // exp(x) where that is normal, 0 below, and garbage above and at NaN. Subnormal results are
@@ -64,29 +69,30 @@ MYOPS_INLINE V bell(V z) {
   return at_least(n, select(kLargest < squared, V(0), V::from_bits(y)));
 }
 
-// scale * expm1(x), for a power of two `scale` and an x that keeps scale * 2^n normal.
-template <class V>
-MYOPS_INLINE V scaled_expm1(V x, double scale) {
-  const auto [exponent, r] = reduce_by_ln2(x);
-  const V power = V::from_bits(bits_of(V(scale)) + exponent);
-  return mul_add(power, mul_add(exp_polynomial(r), r * r, r), power - scale);
+// 2^kScale * expm1(x), for an x that keeps 2^(kScale + n) normal.
+template <int kScale, bool kRough = false, class V>
+MYOPS_INLINE V scaled_expm1(V x) {
+  const auto [exponent, r] = reduce_by_ln2<kExponentBias<V> + kScale, kRough>(x);
+  const V power = V::from_bits(exponent);
+  return mul_add(power, mul_add(exp_polynomial(r), r * r, r), power - 1.0 / (1 << -kScale));
 }
 
 template <class V>
 MYOPS_INLINE V expm1(V x) {
   // Working at half scale keeps 2^n finite for as long as the result is.
-  const V half = scaled_expm1(at_most(at_least(x, -40), kSingle<V> ? 89 : 710), 0.5);
+  const V half = scaled_expm1<-1>(at_most(at_least(x, -40), kSingle<V> ? 89 : 710));
   return half + half;
 }
 
 template <class V>
 MYOPS_INLINE V tanh(V x) {
   const V magnitude = abs(x);
-  const V t = scaled_expm1(at_most(magnitude + magnitude, 40), 1);
+  // The quotient damps an error in t faster than a rough reduction lets it grow.
+  const V t = scaled_expm1<0, /*kRough=*/true>(at_most(magnitude + magnitude, 40));
   // Near 1, subtracting a small quotient rounds once, which the slope 1 - y^2 depends on.
   const auto near_one = 2 < t;
-  const V quotient = select(near_one, V(2), t) / (t + 2);
-  return flip_sign(select(near_one, 1 - quotient, quotient), sign_bit(x));
+  const V y = select(near_one, V(1), V(0)) + select(near_one, V(-2), t) / (t + 2);
+  return flip_sign(y, sign_bit(x));
 }
 
 template <class V>

@@ -40,7 +40,7 @@ MYOPS_INLINE void narrow_two_registers(const ComputeOf<Stored>* from, Stored* to
 #ifdef __AVX2__
   // Parting the halves first lets sixteen numbers be rounded at once, in 16-bit lanes.
   if constexpr (std::is_same_v<Stored, BFloat16> && V::kLanes == 8) {
-    if (!may_hold_nan(a + b)) [[likely]] {
+    if (!any(either_is_nan(a, b))) [[likely]] {
       const __m256i halves = _mm256_broadcastsi128_si256(
           _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
       const __m256i first = _mm256_shuffle_epi8(__m256i(a.lanes), halves);
