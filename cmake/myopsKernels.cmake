@@ -8,7 +8,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   list(APPEND _myops_flags --param=sra-max-scalarization-size-Ospeed=16384)
 endif()
 set(MYOPS_KERNEL_FLAGS ${_myops_flags} CACHE INTERNAL "")
-set(MYOPS_CUDA_FLAGS -O2 -fmad=false CACHE INTERNAL "")
+set(MYOPS_CUDA_FLAGS -fmad=false CACHE INTERNAL "")
 set(MYOPS_ISA_FLAGS_baseline "" CACHE INTERNAL "")
 set(MYOPS_ISA_FLAGS_avx2 -mavx2 -mfma -mf16c CACHE INTERNAL "")
 set(MYOPS_ISA_FLAGS_avx512 ${MYOPS_ISA_FLAGS_avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl

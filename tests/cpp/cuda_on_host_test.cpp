@@ -3,7 +3,7 @@
 #include <ATen/ATen.h>
 #include <gtest/gtest.h>
 #include <myops/api/invoke.h>
-#include <myops/pointwise/cuda/body.h>
+#include <myops/pointwise/cuda/entries.h>
 #include <myops/pointwise/glue/operator.h>
 #include <operator_table.h>
 #include <torch/csrc/autograd/autograd.h>
@@ -113,6 +113,7 @@ void check_operator(const Formula& formula) {
     const std::vector<std::pair<Tensor, Shape>> layouts{
         {random({}), {}},
         {random({64}), {1}},
+        {random({2, 8}), {2, 8}},
         {random({38}).narrow(0, 1, 37), {37}},  // Misaligned, with a tail.
         {random({5, 16}), {16}},
         {random({6, 1}), {11}},

@@ -14,6 +14,12 @@ namespace {
 
 using at::Tensor;
 
+Array array_of(const Tensor& t) {
+  return {t.data_ptr(),
+          {t.size(0), t.size(1), t.size(2), t.size(3)},
+          {t.stride(0), t.stride(1), t.stride(2), t.stride(3)}};
+}
+
 bool run_on_host(cuda::Pass pass, const Pooling& pooling) {
   return cuda::with_body(pass, pooling, [&]<class Body>(Body /*body*/) {
     bool valid = true;
@@ -57,13 +63,8 @@ class HostileBoxes : public ::testing::TestWithParam<int> {
   }
 
   [[nodiscard]] Pooling pooling(const Tensor& map, const Tensor& pooled) const {
-    const auto array = [](const Tensor& t) {
-      return Array{t.data_ptr(),
-                   {t.size(0), t.size(1), t.size(2), t.size(3)},
-                   {t.stride(0), t.stride(1), t.stride(2), t.stride(3)}};
-    };
-    return {array(map),
-            array(pooled),
+    return {array_of(map),
+            array_of(pooled),
             element_type_of(type_),
             boxes_.data_ptr(),
             boxes_.scalar_type() == at::kDouble,
@@ -118,6 +119,22 @@ TEST_P(HostileBoxes, WrongBatchIndex) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, HostileBoxes, ::testing::Range(0, 120));
+
+TEST(FinestGrid, WeightsStillAddUpToOne) {
+  const std::array<float, 5> box{0, 1.3F, 1.3F, 6.7F, 6.7F};
+  const Tensor map = at::ones({1, 1, 8, 8});
+  const Tensor pooled = at::zeros({1, 1, 1, 1});
+  const Pooling pooling{
+      array_of(map), array_of(pooled), ElementType::float32, box.data(), false, 1, 4096, false};
+  run_on_host(cuda::Pass::pool, pooling);
+  EXPECT_NEAR(pooled.item<float>(), 1, 1e-5);
+  pooled.fill_(1);
+  for (const auto pass : {cuda::Pass::scatter, cuda::Pass::gather}) {
+    map.zero_();
+    run_on_host(pass, pooling);
+    EXPECT_NEAR(map.sum().item<float>(), 1, 1e-5);
+  }
+}
 
 }  // namespace
 }  // namespace myops::detection

@@ -9,7 +9,7 @@ constexpr int kThreadsPerBlock = 256;
 
 template <class Body>
 __global__ void __launch_bounds__(kThreadsPerBlock)
-    roi_align_kernel(const __grid_constant__ Pooling pooling, int64_t threads) {
+    roi_align_kernel(const MYOPS_GRID_CONSTANT Pooling pooling, int64_t threads) {
   const int64_t thread = int64_t{blockIdx.x} * kThreadsPerBlock + threadIdx.x;
   const bool valid = thread >= threads || Body::run(pooling, thread);
   CUDA_KERNEL_ASSERT(valid && "myops::roi_align: a box's batch index is not that of an image");

@@ -42,65 +42,130 @@ MYOPS_INLINE Element* element(const Array& array, int64_t first, int64_t channel
          row * array.strides[2] + column * array.strides[3];
 }
 
+// Calls visit(sample) along one axis of a bin. Samples between the same two pixels are joined
+// first, or a fine grid would add millions of terms, each too small to change the sum.
+template <class Coordinate, class Visit>
+MYOPS_INLINE void for_each_sample(const Axis<Coordinate>& axis, int64_t bin_index, Visit visit) {
+  const auto bin = axis.bin(bin_index);
+  Sample<Coordinate> held{-1, -1, 0, 0};
+  for (int64_t i = 0; i <= bin.count; ++i) {
+    Sample<Coordinate> next{-1, -1, 0, 0};
+    if (i < bin.count && !axis.sample(bin, i, next)) continue;
+    if (next.low == held.low) {
+      held.low_weight += next.low_weight;
+      held.high_weight += next.high_weight;
+      continue;
+    }
+    if (held.low >= 0) visit(held);
+    held = next;
+  }
+}
+
 // Calls visit(offset, weight) for the four pixels around each sample of a bin.
 template <class Coordinate, class Visit>
 MYOPS_INLINE void for_each_corner(const Box<Coordinate>& box, const Index& at, const Array& map,
                                   Visit visit) {
-  const auto rows = box.rows.bin(at.row);
-  const auto columns = box.columns.bin(at.column);
-  for (int64_t i = 0; i < rows.count; ++i) {
-    Sample<Coordinate> y;
-    if (!box.rows.sample(rows, i, y)) continue;
-    for (int64_t j = 0; j < columns.count; ++j) {
-      Sample<Coordinate> x;
-      if (!box.columns.sample(columns, j, x)) continue;
+  for_each_sample(box.rows, at.row, [&](const Sample<Coordinate>& y) {
+    for_each_sample(box.columns, at.column, [&](const Sample<Coordinate>& x) {
       visit(y.low * map.strides[2] + x.low * map.strides[3], y.low_weight * x.low_weight);
       visit(y.low * map.strides[2] + x.high * map.strides[3], y.low_weight * x.high_weight);
       visit(y.high * map.strides[2] + x.low * map.strides[3], y.high_weight * x.low_weight);
       visit(y.high * map.strides[2] + x.high * map.strides[3], y.high_weight * x.high_weight);
-    }
-  }
+    });
+  });
 }
+
+// One bin of one box, in several channels that share the work of finding its samples. They lie
+// `groups` apart, so that neighbouring threads touch neighbours in either layout.
+struct BinOfThread {
+  static constexpr int kChannels = 4;
+
+  static int64_t threads(const Pooling& pooling) {
+    const int64_t* sizes = pooling.pooled.sizes;
+    return sizes[0] * divide_up(sizes[1], kChannels) * sizes[2] * sizes[3];
+  }
+
+  MYOPS_INLINE BinOfThread(const Array& pooled, int64_t thread)
+      : channels(pooled.sizes[1]),
+        groups(divide_up(channels, kChannels)),
+        at(thread, pooled, groups) {}
+
+  [[nodiscard]] MYOPS_INLINE bool has(int c) const { return at.channel + c * groups < channels; }
+  // A channel past the last repeats the first, so reading it needs no branch.
+  [[nodiscard]] MYOPS_INLINE int64_t channel(int c) const {
+    return at.channel + (has(c) ? c * groups : 0);
+  }
+
+  int64_t channels, groups;
+  Index at;
+};
 
 template <class Stored, class Coordinate>
 struct Bodies {
   using T = ComputeOf<Stored>;
 
   struct Pool {
-    static int64_t threads(const Pooling& pooling) { return pooling.pooled.element_count(); }
+    static constexpr int kChannels = BinOfThread::kChannels;
+
+    static int64_t threads(const Pooling& pooling) { return BinOfThread::threads(pooling); }
 
     MYOPS_INLINE static bool run(const Pooling& pooling, int64_t thread) {
-      const Index at(thread, pooling.pooled, pooling.pooled.sizes[1]);
+      const BinOfThread bin(pooling.pooled, thread);
+      const Index& at = bin.at;
       const Box<Coordinate> box(pooling, at.first);
       if (box.image < 0) return false;
-      T sum = box.finite ? T{0} : static_cast<T>(math::kNaN);
-      const auto* plane = element<const Stored>(pooling.map, box.image, at.channel);
+      T sums[kChannels];
+      const Stored* planes[kChannels];
+      MYOPS_UNROLL
+      for (int c = 0; c < kChannels; ++c) {
+        sums[c] = box.finite ? T{0} : static_cast<T>(math::kNaN);
+        planes[c] = element<const Stored>(pooling.map, box.image, bin.channel(c));
+      }
       if (box.finite) {
         for_each_corner(box, at, pooling.map, [&](int64_t offset, Coordinate weight) {
-          sum += static_cast<T>(weight) * math::load_widened<1>(plane + offset).lanes;
+          MYOPS_UNROLL
+          for (int c = 0; c < kChannels; ++c) {
+            sums[c] += static_cast<T>(weight) * math::load_widened<1>(planes[c] + offset).lanes;
+          }
         });
       }
-      math::store_narrowed<1>(
-          sum, element<Stored>(pooling.pooled, at.first, at.channel, at.row, at.column));
+      MYOPS_UNROLL
+      for (int c = 0; c < kChannels; ++c) {
+        if (!bin.has(c)) continue;
+        math::store_narrowed<1>(
+            sums[c], element<Stored>(pooling.pooled, at.first, bin.channel(c), at.row, at.column));
+      }
       return true;
     }
   };
 
   struct Scatter {
-    static int64_t threads(const Pooling& pooling) { return pooling.pooled.element_count(); }
+    static constexpr int kChannels = BinOfThread::kChannels;
+
+    static int64_t threads(const Pooling& pooling) { return BinOfThread::threads(pooling); }
 
     MYOPS_INLINE static bool run(const Pooling& pooling, int64_t thread) {
-      const Index at(thread, pooling.pooled, pooling.pooled.sizes[1]);
+      const BinOfThread bin(pooling.pooled, thread);
+      const Index& at = bin.at;
       const Box<Coordinate> box(pooling, at.first);
       if (box.image < 0 || !box.finite) return box.image >= 0;
-      const T gradient = read(pooling.pooled, at.first, at.channel, at.row, at.column);
-      T* plane = element<T>(pooling.map, box.image, at.channel);
+      T gradients[kChannels];
+      T* planes[kChannels];
+      MYOPS_UNROLL
+      for (int c = 0; c < kChannels; ++c) {
+        gradients[c] = read(pooling.pooled, at.first, bin.channel(c), at.row, at.column);
+        planes[c] = element<T>(pooling.map, box.image, bin.channel(c));
+      }
       for_each_corner(box, at, pooling.map, [&](int64_t offset, Coordinate weight) {
+        MYOPS_UNROLL
+        for (int c = 0; c < kChannels; ++c) {
+          if (!bin.has(c)) continue;
 #ifdef __CUDA_ARCH__
-        atomicAdd(plane + offset, static_cast<T>(weight) * gradient);
+          atomicAdd(planes[c] + offset, static_cast<T>(weight) * gradients[c]);
 #else
-        plane[offset] += static_cast<T>(weight) * gradient;
+          planes[c][offset] += static_cast<T>(weight) * gradients[c];
 #endif
+        }
       });
       return true;
     }

@@ -1,5 +1,5 @@
-// What one CUDA thread does. Threads share nothing and never wait for one another, so the tests
-// run this same code on the host, one thread after another.
+// What one CUDA thread does, for any layout. Threads share nothing and never wait for one another,
+// so the tests run this same code on the host, one thread after another.
 #pragma once
 
 #include <myops/pointwise/cuda/pack.h>
@@ -32,6 +32,20 @@ struct Launch {
     }
   }
 };
+
+// One pack's results, from its sources.
+template <class Program, class V>
+MYOPS_INLINE void compute(const V* in, V* out) {
+  Program::evaluate(in, out);
+  if constexpr (Program::Facts::kZeroAbsorbs) {
+    using Scalar = math::Vec<typename V::Element, 1>;
+    if (Program::needs_repair(out)) Program::template repair<Scalar>(in, out);
+  }
+  if constexpr (Program::kScaled) {
+    MYOPS_UNROLL
+    for (int r = 0; r < Program::kResults; ++r) out[r] = out[r] * in[Program::kArguments];
+  }
+}
 
 template <class Program, class T, int kPack>
 struct Body {
@@ -72,7 +86,13 @@ struct Body {
         if (!result.summed) continue;
         T lanes[kPack];
         sums[r].store(lanes);
-        store_as<kPack>(static_cast<T*>(result.data) + thread * kPack, 1, kPack, lanes);
+        if (result.strides[0] != 0) {
+          store_as<kPack>(static_cast<T*>(result.data) + thread * kPack, 1, kPack, lanes);
+          continue;
+        }
+        MYOPS_UNROLL
+        for (int i = 1; i < kPack; ++i) lanes[0] += lanes[i];
+        static_cast<T*>(result.data)[thread] = lanes[0];
       }
     }
   }
@@ -88,13 +108,9 @@ struct Body {
       in[i] = load_pack<V>(source, offsets[i] + at * source.strides[0], count);
     }
     V out[kResults];
-    Program::evaluate(in, out);
-    if constexpr (Program::Facts::kZeroAbsorbs) {
-      if (Program::needs_repair(out)) Program::template repair<math::Vec<T, 1>>(in, out);
-    }
+    compute<Program>(in, out);
     MYOPS_UNROLL
     for (int r = 0; r < kResults; ++r) {
-      if constexpr (Program::kScaled) out[r] = out[r] * in[Program::kArguments];
       const Operand& result = launch.operands[kSources + r];
       if (Program::kGradients && result.summed) {
         sums[r] = sums[r] + only_first(count, out[r]);
@@ -111,22 +127,6 @@ struct Body {
     for (int i = 1; i < kPack; ++i) lanes[i] = i < count ? lanes[i] : T{0};
     return V::load(lanes);
   }
-};
-
-// `Runner<Body>::launch` runs a body's threads, on a GPU or on the host.
-template <template <class> class Runner>
-struct Entries {
-  template <class Program>
-  struct Entry {
-    template <class T, int kPack>
-    static constexpr Launcher kLauncher{Runner<Body<Program, T, kPack>>::launch, kPack};
-
-    // A pack is 16 bytes. Higher orders in 16 bits are rare, and make do with the float kernel.
-    static constexpr Launchers make() {
-      return {kLauncher<float, 4>, kLauncher<double, 2>, kLauncher < float,
-              Program::kFirstOrder ? 8 : 4 > };
-    }
-  };
 };
 
 }  // namespace myops::pointwise::cuda

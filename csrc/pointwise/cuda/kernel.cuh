@@ -1,14 +1,14 @@
-// The one CUDA kernel. A source file includes this and a formula.
+// Runs a body on the GPU. A source file includes this and a formula.
 #pragma once
 
 #include <cuda_runtime.h>
-#include <myops/pointwise/cuda/body.h>
+#include <myops/pointwise/cuda/entries.h>
 
 namespace myops::pointwise::cuda {
 
 template <class Body>
 __global__ void __launch_bounds__(kThreadsPerBlock)
-    kernel(const __grid_constant__ typename Body::Arguments launch) {
+    kernel(const MYOPS_GRID_CONSTANT typename Body::Arguments launch) {
   Body::run(launch, blockIdx.x, threadIdx.x);
 }
 

@@ -19,19 +19,43 @@ struct alignas(sizeof(Stored) * kPack < 16 ? sizeof(Stored) * kPack : 16) Words 
   }
 };
 
-// Lanes past `count` repeat the last element.
+template <class V, class Stored, int kPack>
+MYOPS_INLINE V unpack(const Words<Stored, kPack>& words) {
+  Stored stored[kPack];
+  memcpy(stored, &words, sizeof words);
+  ComputeOf<Stored> lanes[kPack];
+  MYOPS_UNROLL
+  for (int i = 0; i < kPack; ++i) lanes[i] = math::load_widened<1>(stored + i).lanes;
+  return V::load(lanes);
+}
+
+template <class Stored, class V>
+MYOPS_INLINE Words<Stored, V::kLanes> pack(V value) {
+  ComputeOf<Stored> lanes[V::kLanes];
+  value.store(lanes);
+  Stored stored[V::kLanes];
+  MYOPS_UNROLL
+  for (int i = 0; i < V::kLanes; ++i) math::store_narrowed<1>(lanes[i], stored + i);
+  Words<Stored, V::kLanes> words;
+  memcpy(&words, stored, sizeof words);
+  return words;
+}
+
+// Lanes past `count` repeat the first element.
 template <int kPack, class Stored>
 MYOPS_INLINE void load_as(const Stored* from, int64_t stride, int count, ComputeOf<Stored>* lanes) {
   Stored stored[kPack];
   if (Words<Stored, kPack>::fit(from, stride, count)) {
     const auto words = *reinterpret_cast<const Words<Stored, kPack>*>(from);
     memcpy(stored, &words, sizeof words);
-  } else {
-    stored[0] = *from;
+  } else if (stride == 0) {
+    const Stored only = *from;
     MYOPS_UNROLL
-    for (int i = 1; i < kPack; ++i) {
-      stored[i] = stride != 0 && i < count ? from[i * stride] : stored[i - 1];
-    }
+    for (Stored& element : stored) element = only;
+  } else {
+    // No load depends on a condition or on another load, so all are in flight at once.
+    MYOPS_UNROLL
+    for (int i = 0; i < kPack; ++i) stored[i] = from[(i < count ? i : 0) * stride];
   }
   MYOPS_UNROLL
   for (int i = 0; i < kPack; ++i) lanes[i] = math::load_widened<1>(stored + i).lanes;

@@ -88,7 +88,8 @@ void run(Plan& plan, const Launchers& launchers, c10::Device device) {
   for (Operand& result : results_of(plan)) {
     if (!result.summed) continue;
     const auto options = at::TensorOptions(device).dtype(scalar_type_of(result.type));
-    sums.emplace_back(result, at::empty({grid.threads() * launcher.pack}, options));
+    const int per_thread = result.strides[0] == 0 ? 1 : launcher.pack;
+    sums.emplace_back(result, at::empty({grid.threads() * per_thread}, options));
     result.data = sums.back().second.data_ptr();
   }
   check_launch(launcher.launch(plan, grid, current_stream(device)));

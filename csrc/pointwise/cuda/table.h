@@ -9,7 +9,8 @@ inline constexpr int kThreadsPerBlock = 256;
 
 // A pack is a run of axis 0 that one thread loads at once. Axes 1 to kept_end tell threads apart.
 // Every summed result is summed over the axes after those, so a thread may walk along them and add
-// as it goes. A summed result's memory is its partial sums, one pack for each thread.
+// as it goes. A summed result's memory is its partial sums: a pack for each thread, or one
+// number if it is summed along axis 0 too.
 struct Grid {
   int kept_end;
   int64_t columns;  // Threads along axis 0. Each takes every columns-th pack.
