@@ -1,5 +1,5 @@
+#include <ATen/FunctionalTensorWrapper.h>
 #include <ATen/MemoryOverlap.h>
-#include <ATen/TensorSubclassLikeUtils.h>
 #include <c10/core/InferenceMode.h>
 #include <myops/runtime/destination.h>
 #include <myops/runtime/tensors.h>
@@ -10,11 +10,10 @@
 namespace myops {
 namespace {
 
-// Wrappers and meta tensors have none, and their results are computed apart from them anyway.
+// Wrappers, fake and meta tensors have none, and their results are computed apart from them anyway.
 bool has_memory(const at::Tensor& tensor) {
   return (tensor.is_cpu() || tensor.is_cuda()) && tensor.has_storage() &&
-         !tensor.key_set().has_any(at::kTensorSubclassLike.add(c10::DispatchKey::Functionalize)) &&
-         tensor.numel() > 0;
+         tensor.storage().data() != nullptr && tensor.numel() > 0;
 }
 
 struct Extent {
@@ -59,6 +58,7 @@ void Destination::check_can_hold(at::ScalarType type, c10::Device device) const 
 
 bool Destination::check_overlap(const at::Tensor& source, std::string_view source_name) const {
   if (source.is_same(tensor) || !has_memory(tensor) || !has_memory(source)) return true;
+  tensor.mutable_data_ptr();  // A copy-on-write tensor leaves the memory that it shares.
   Extent written(tensor);
   const Extent read(source);
   if (written.end <= read.begin || read.end <= written.begin) return true;
@@ -84,6 +84,19 @@ void Destination::resize(c10::SymIntArrayRef shape, c10::SymIntArrayRef dense_st
   if (has_memory(tensor)) tensor.unsafeGetTensorImpl()->set_sizes_and_strides(shape, dense_strides);
 }
 
+void assign_functionally(const at::Tensor& destination, const at::Tensor& value) {
+  namespace functional = at::functionalization::impl;
+  if (!functional::isFunctionalTensor(destination)) {
+    destination.copy_(value);
+    return;
+  }
+  functional::replace_(destination, functional::isFunctionalTensor(value)
+                                        ? functional::from_functional_tensor(value)
+                                        : value);
+  functional::commit_update(destination);
+  functional::sync(destination);
+}
+
 void version_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                     torch::jit::Stack* stack) {
   const auto& declared = op.schema().arguments();
@@ -99,6 +112,8 @@ void version_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
     op.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, stack);
   }
   written.unsafeGetTensorImpl()->bump_version();
+  // A layer below may return a new wrapper, which would lack the history that `written` gets.
+  stack->back() = written;
 }
 
 }  // namespace myops

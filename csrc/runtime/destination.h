@@ -24,6 +24,9 @@ struct Destination {
   const at::Tensor& tensor;
 };
 
+// How a Functionalize kernel writes. `copy_` would leave an aten::copy, which has no derivative.
+void assign_functionally(const at::Tensor& destination, const at::Tensor& value);
+
 // The ADInplaceOrView kernel of any operator that writes its first or its last argument.
 void version_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                     torch::jit::Stack* stack);

@@ -39,12 +39,13 @@ std::string_view name_of(at::ScalarType type) {
 
 void check_dense(const at::Tensor& tensor, std::string_view op, std::string_view argument) {
   TORCH_CHECK(tensor.defined(), op, ": ", argument, " must be a tensor, but it is undefined");
+  TORCH_CHECK(!tensor.is_nested(), op, ": ", argument,
+              " must not be a nested tensor. Apply the operator to its values()");
   TORCH_CHECK(tensor.layout() == at::kStrided, op, ": ", argument,
               " must be a dense tensor, not a sparse or opaque one, but its layout is ",
               tensor.layout());
   TORCH_CHECK(!tensor.is_quantized(), op, ": ", argument, " must not be quantized, but it is ",
               name_of(tensor.scalar_type()));
-  TORCH_CHECK(!tensor.is_nested(), op, ": ", argument, " must not be a strided nested tensor");
 }
 
 void* data_of(const at::Tensor& tensor, std::string_view op) {
@@ -70,9 +71,19 @@ void* current_stream([[maybe_unused]] c10::Device device) {
 }
 
 void check_launch(const char* message) {
-  TORCH_CHECK(message == nullptr, "myops: a CUDA kernel did not launch: ", message,
-              ". If myops was built for another GPU, rebuild it on this machine, or name this GPU "
-              "in TORCH_CUDA_ARCH_LIST");
+  if (message == nullptr) return;
+  const std::string_view text = message;
+  const bool lacks_code = text.find("kernel image") != text.npos || text.find("PTX") != text.npos;
+  TORCH_CHECK(false, "myops: a CUDA kernel did not launch: ", text,
+              lacks_code ? ". Rebuild myops on this machine, or name this GPU in "
+                           "TORCH_CUDA_ARCH_LIST"
+                         : "");
+}
+
+bool is_channels_last(const at::Tensor& tensor) {
+  const c10::SymInt& stride = tensor.sym_strides()[1];
+  return TORCH_GUARD_OR_FALSE(stride.sym_gt(0)) &&
+         TORCH_GUARD_OR_FALSE(stride.sym_lt(tensor.sym_strides()[3]));
 }
 
 void fail_without_cuda(std::string_view op) {

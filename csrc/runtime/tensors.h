@@ -34,6 +34,9 @@ std::string_view name_of(at::ScalarType type);
 // Refuses sparse, quantised and nested tensors.
 void check_dense(const at::Tensor& tensor, std::string_view op, std::string_view argument);
 
+// Of a tensor of rank 4. Unlike suggest_memory_format, it takes sizes that depend on data.
+bool is_channels_last(const at::Tensor& tensor);
+
 // A tensor's first element. Refuses one whose storage has been freed, as FSDP does between uses.
 void* data_of(const at::Tensor& tensor, std::string_view op);
 

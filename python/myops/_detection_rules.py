@@ -25,6 +25,11 @@ def _batch_pooling(
     if axes[1] is None:
         x = x.movedim(axes[0], 1)
         return op(x.flatten(1, 2), boxes, *settings).unflatten(1, x.shape[1:3]), 1
+    if info.batch_size == 0:  # One sample of zeros gives the result's shape.
+        x, boxes = (
+            t if axis is None else t.sum(axis) for t, axis in zip((x, boxes), axes[:2], strict=True)
+        )
+        return op(x, boxes, *settings)[None][:0], 0
     samples = [x] * info.batch_size if axes[0] is None else x.unbind(axes[0])
     pairs = zip(samples, boxes.unbind(axes[1]), strict=True)
     return torch.stack([op(*pair, *settings) for pair in pairs]), 0

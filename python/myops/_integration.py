@@ -41,7 +41,6 @@ def add_onnx_rules(table: Mapping[OpOverload, Callable[..., Any]]) -> None:
 
 
 def _teach_onnx(table: Mapping[OpOverload, Callable[..., Any]]) -> None:
-
     for op, rule in table.items():
         torch._decomp.decomposition_table[op] = rule
         # Without this, fake tensors would run the decomposition and miss the real strides.

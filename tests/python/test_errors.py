@@ -102,6 +102,12 @@ def test_cuda_in_a_build_without_it():
         torch.ops.myops.gaussian.default._op_dk(torch.DispatchKey.CUDA, torch.ones(1))
 
 
+def test_a_nested_tensor_that_needs_a_gradient():
+    x = torch.nested.nested_tensor([torch.ones(2), torch.ones(3)], layout=torch.jagged)
+    with pytest.raises(RuntimeError, match="x must not be a nested tensor"):
+        myops.tanh(x.requires_grad_())
+
+
 def test_a_tensor_whose_storage_was_freed():
     sigma = torch.ones(6)[3:]
     sigma.untyped_storage().resize_(0)

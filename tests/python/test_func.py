@@ -37,6 +37,7 @@ TRANSFORMS = {
     )(a[-1]),
     "grad_of_vmap": lambda f, a: func.grad(total(func.vmap(f, -1)), every(a))(*a),
     "functionalize": lambda f, a: func.functionalize(f)(*a),
+    "grad_of_functionalize": lambda f, a: func.grad(total(func.functionalize(f)), every(a))(*a),
 }
 
 
@@ -51,8 +52,9 @@ def in_place(op):
     def run(x, *rest):
         # Under vmap, what is written must be batched wherever another argument is.
         written = x + sum(0 * argument for argument in rest) if rest else x.clone()
-        op.function(written, *rest, out=written)
-        return written
+        result = op.function(written, *rest, out=written)
+        assert result is written
+        return result
 
     return run
 
@@ -65,6 +67,21 @@ def test_transform(op, device, name, writes):
     expected = TRANSFORMS[name](op.reference, arguments)
     for pair in zip(pytree.tree_leaves(actual), pytree.tree_leaves(expected), strict=True):
         assert_near(*pair)
+
+
+def test_an_in_place_module_passes_its_gradient_on():
+    x = torch.randn(5)
+    actual = func.grad(lambda x: myops.nn.ELU(inplace=True)(2 * x).sum())(x)
+    assert_near(actual, func.grad(lambda x: torch.nn.functional.elu(2 * x).sum())(x))
+
+
+@pytest.mark.parametrize("name", ["elu", "celu"])
+def test_vectorised_jacobians_leak_nothing_from_the_branch_not_taken(name):
+    x = torch.tensor([100.0, -1.0], requires_grad=True)
+    jacobian = torch.autograd.functional.jacobian(
+        getattr(myops, name), x, create_graph=True, vectorize=True
+    )
+    assert torch.autograd.grad(jacobian.sum(), x)[0].tolist() == pytest.approx([0, 0.36787944])
 
 
 def test_vmap_keeps_the_type_of_one_sample():

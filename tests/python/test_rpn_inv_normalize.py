@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import myops
-from checks import assert_near
+from checks import assert_near, needs_torchscript
 from table import FLOATS
 
 MEAN, STD = (0.5, -0.25, 0.0, 2.0), (0.1, 0.2, 0.4, 0.8)
@@ -55,6 +55,7 @@ def test_derivatives_and_transforms(device, function):
     assert torch.autograd.gradgradcheck(function, x, check_fwd_over_rev=True)
     for transform in (torch.func.jacrev, torch.func.jacfwd):
         assert_near(transform(function)(x), transform(tiled)(x))
+        assert_near(transform(torch.func.functionalize(function))(x), transform(tiled)(x))
     batch = torch.stack([x, -x])
     assert_near(torch.func.vmap(function)(batch), tiled(batch))
 
@@ -81,6 +82,27 @@ def test_errors_write_nothing(change, pattern):
     with pytest.raises((ValueError, RuntimeError), match=f"myops::rpn_inv_normalize: .*{pattern}"):
         myops.rpn_inv_normalize(**arguments)
     assert not out.any()
+
+
+def test_adding_rounds_once_with_or_without_a_gradient(device):
+    deltas, total = torch.randn(2, 1, 8, 30, 30).to(device, torch.float16)
+    expected = (total.float() + ours(deltas.float())).half()
+    for grad in (False, True):
+        assert torch.equal(ours(deltas.requires_grad_(grad), total.clone(), "add"), expected)
+
+
+@needs_torchscript
+def test_the_gradient_uses_std_as_it_was_at_the_call():
+    @torch.jit.script
+    def change_std_afterwards(x):
+        std = [1.0, 1.0, 1.0, float(x.size(0))]
+        result = torch.ops.myops.rpn_inv_normalize(x, [0.0] * 4, std)
+        std[0] = 100.0
+        return result, std
+
+    x = torch.ones(1, 4, 1, 1, requires_grad=True)
+    change_std_afterwards(x)[0].sum().backward()
+    assert x.grad.flatten().tolist() == [1, 1, 1, 1]
 
 
 def test_opcheck(device):

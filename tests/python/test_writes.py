@@ -131,3 +131,36 @@ def test_inference_mode_and_no_grad(op):
         assert_near(op.function(copy := x.clone(), *rest, out=copy), expected)
     with torch.no_grad():
         assert_near(op.function(x.requires_grad_(), *rest, out=x), expected)
+
+
+class Subclass(torch.Tensor):
+    """One that owns its memory, unlike a wrapper."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @classmethod
+    def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+        with torch._C._DisableTorchDispatch():
+            return func(*args, **(kwargs or {}))
+
+
+def test_a_subclass_is_checked_for_overlap():
+    memory = torch.ones(5)
+    with pytest.raises(RuntimeError, match="out partly overlaps"):
+        myops.tanh(memory[:-1], out=torch.Tensor._make_subclass(Subclass, memory[1:]))
+    assert (memory == 1).all()
+
+
+def test_a_copy_on_write_tensor_does_not_overlap_its_source():
+    x = torch.randn(4)
+    before = x.clone()
+    assert_near(myops.tanh(x[:3], out=x._lazy_clone()[1:]), before[:3].tanh())
+    assert torch.equal(x, before)
+
+
+def test_an_exported_in_place_form_can_be_trained():
+    ours = torch.nn.Sequential(torch.nn.Linear(3, 3), myops.nn.ELU(inplace=True))
+    x = torch.randn(2, 3, requires_grad=True)
+    exported = torch.export.export(ours, (x,)).run_decompositions({}).module()
+    expected = torch.autograd.grad(torch.nn.functional.elu(ours[0](x)).sum(), x)
+    assert_near(torch.autograd.grad(exported(x).sum(), x)[0], expected[0])

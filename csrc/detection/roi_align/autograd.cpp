@@ -1,5 +1,6 @@
 // roi_align and its backward are each other's transpose.
 #include <myops/detection/linear.h>
+#include <myops/runtime/tensors.h>
 #include <torch/library.h>
 
 namespace myops::detection {
@@ -15,14 +16,14 @@ LinearMap same_call(const char* op, Arguments given, size_t sizes) {
 
 Derivatives of_roi_align(Arguments given) {
   const at::Tensor& input = given[0].toTensor();
-  const bool channels_last = input.suggest_memory_format() == at::MemoryFormat::ChannelsLast;
+
   return {"RoiAlignBackward",
           same_call("myops::roi_align", given, 2),
           {"myops::_roi_align_backward",
            given[1].toTensor(),
            {given[2]},
            {input.sym_size(0), input.sym_size(2), input.sym_size(3)},
-           {given[5], given[6], channels_last}}};
+           {given[5], given[6], is_channels_last(input)}}};
 }
 
 Derivatives of_roi_align_backward(Arguments given) {

@@ -91,9 +91,9 @@ Tensor forward(const Tensor& input, const Tensor& rois, double spatial_scale, Sy
   check(input, rois, settings);
   TORCH_CHECK_VALUE(height >= 1 && width >= 1, kName,
                     ": the output size must be at least 1, but got ", height, " by ", width);
-  Tensor pooled = make_result<kKey>(
-      {rois.sym_size(0), input.sym_size(1), std::move(height), std::move(width)}, input.options(),
-      input.suggest_memory_format() == at::MemoryFormat::ChannelsLast);
+  Tensor pooled =
+      make_result<kKey>({rois.sym_size(0), input.sym_size(1), std::move(height), std::move(width)},
+                        input.options(), is_channels_last(input));
   if constexpr (kKey != Key::Meta) run<kKey>(cuda::Pass::pool, input, pooled, rois, settings);
   return pooled;
 }

@@ -95,6 +95,12 @@ Tensor fresh(const Tensor& deltas, Numbers mean, Numbers std) {
   return evaluate(kBackend, deltas, mean, std);
 }
 
+// What is added to a total is not rounded to 16 bits first.
+template <Request kRequest>
+Tensor as_operand(const Tensor& deltas) {
+  return kRequest == Request::add ? deltas.to(compute_type(deltas.scalar_type())) : deltas;
+}
+
 template <Backend kBackend, Request kRequest>
 Tensor& write(const Tensor& deltas, Numbers mean, Numbers std, Tensor& out) {
   check(deltas, mean, std);
@@ -102,19 +108,23 @@ Tensor& write(const Tensor& deltas, Numbers mean, Numbers std, Tensor& out) {
     evaluate(kBackend, deltas, mean, std, kRequest == Request::add ? out : Tensor(), out);
     return out;
   }
-  const Tensor result = evaluate(kBackend, deltas, mean, std);
+  const Tensor result = evaluate(kBackend, as_operand<kRequest>(deltas), mean, std);
   return kRequest == Request::add ? out.add_(result) : out.copy_(result);
 }
 
 // A form that writes as the fresh form and a built-in, which can be differentiated and batched.
-template <Request kRequest>
+template <Request kRequest, bool kFunctionalize = false>
 Tensor& write_by_copying(const Tensor& deltas, Numbers mean, Numbers std, Tensor& out) {
   static const auto op = c10::Dispatcher::singleton()
                              .findSchemaOrThrow(kName, "")
                              .typed<decltype(fresh<Backend::cpu>)>();
-  const Tensor result = op.call(deltas, mean, std);
+  check(deltas, mean, std);
+  const Tensor result = op.call(as_operand<kRequest>(deltas), mean, std);
   prepare(kRequest, deltas, out);
-  return kRequest == Request::add ? out.add_(result) : out.copy_(result);
+  if (kRequest == Request::add) return out.add_(result);
+  if (!kFunctionalize) return out.copy_(result);
+  assign_functionally(out, result);
+  return out;
 }
 
 template <auto kWrite>
@@ -143,7 +153,9 @@ void autograd_of_write(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
 }
 
 Derivatives derivatives(c10::ArrayRef<c10::IValue> given) {
-  const LinearMap scaling{.op = kName, .leading = {std::vector<double>(4), given[2]}};
+  // `std` is copied, because TorchScript may change its list before the backward pass.
+  const LinearMap scaling{.op = kName,
+                          .leading = {std::vector<double>(4), given[2].toDoubleVector()}};
   return {"RpnInvNormalizeBackward", scaling, scaling};
 }
 
@@ -162,9 +174,11 @@ void attach(torch::Library& library) {
                  write<kBackend, Request::write>, write<kBackend, Request::add>);
 }
 
+template <bool kFunctionalize>
 void attach_copying(torch::Library& library) {
-  attach_writing(library, in_place<write_by_copying<Request::in_place>>,
-                 write_by_copying<Request::write>, write_by_copying<Request::add>);
+  attach_writing(library, in_place<write_by_copying<Request::in_place, kFunctionalize>>,
+                 write_by_copying<Request::write, kFunctionalize>,
+                 write_by_copying<Request::add, kFunctionalize>);
 }
 
 TORCH_LIBRARY_FRAGMENT(myops, library) {
@@ -186,8 +200,8 @@ TORCH_LIBRARY_IMPL(myops, Meta, library) { attach<Backend::meta>(library); }
 TORCH_LIBRARY_IMPL(myops, CompositeExplicitAutograd, library) {
   attach<Backend::decomposed>(library);
 }
-TORCH_LIBRARY_IMPL(myops, Functionalize, library) { attach_copying(library); }
-TORCH_LIBRARY_IMPL(myops, FuncTorchBatched, library) { attach_copying(library); }
+TORCH_LIBRARY_IMPL(myops, Functionalize, library) { attach_copying<true>(library); }
+TORCH_LIBRARY_IMPL(myops, FuncTorchBatched, library) { attach_copying<false>(library); }
 
 TORCH_LIBRARY_IMPL(myops, ADInplaceOrView, library) {
   for (const char* name : kWritingForms) {

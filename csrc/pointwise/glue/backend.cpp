@@ -1,4 +1,5 @@
 #include <ATen/ops/empty_strided.h>
+#include <ATen/ops/scalar_tensor.h>
 #include <myops/pointwise/cpu/run.h>
 #include <myops/pointwise/cuda/run.h>
 #include <myops/pointwise/glue/backend.h>
@@ -127,6 +128,16 @@ c10::Device checked_device(Backend backend, const Term& term) {
   return common_device(term);
 }
 
+// Copying a 0-dim CPU tensor to a GPU would wait for it, which a CUDA graph cannot capture.
+Term without_copies(Term term, c10::Device device) {
+  for (int position = 0; position <= term.size(); ++position) {
+    at::Tensor& tensor = term.tensor_at(position);
+    if (!tensor.defined() || tensor.device() == device) continue;
+    tensor = at::scalar_tensor(tensor.item(), tensor.options().device(device));
+  }
+  return term;
+}
+
 at::Tensor make_empty(const Layout<int64_t>& layout, at::ScalarType type, c10::Device device) {
   return allocate(layout.sizes, layout.strides, type, device);
 }
@@ -140,7 +151,7 @@ template <class Size>
 at::Tensor make_gradient(const Layout<Size>& layout, const at::Tensor& argument,
                          at::ScalarType type, c10::Device device) {
   if (has_shape(argument, layout.sizes)) return make_empty(layout, type, device);
-  return argument.new_zeros_symint(argument.sym_sizes(), at::device(device).dtype(type));
+  return argument.new_empty_symint(argument.sym_sizes(), at::device(device).dtype(type));
 }
 
 }  // namespace
@@ -174,7 +185,8 @@ at::Tensor compute(Backend backend, const Term& term, const at::Tensor& into) {
     job.set_result(fused->result, result);
     if (job.run(backend)) return result;
   }
-  return result.copy_(decompose(term, device, backend == Backend::cpu));
+  return result.copy_(backend == Backend::cpu ? decompose(term, device, /*may_read_data=*/true)
+                                              : decompose(without_copies(term, device), device));
 }
 
 std::vector<at::Tensor> compute_gradients(Backend backend, const Term& term,
@@ -201,6 +213,7 @@ std::vector<at::Tensor> compute_gradients(Backend backend, const Term& term,
     const bool as_stored = !summed && argument.scalar_type() == term.dtype;
     results.push_back(
         make_gradient(layout, argument, as_stored ? term.dtype : compute_type(term.dtype), device));
+    if (c10::multiply_integers(layout.sizes) == 0) results.back().zero_();  // A sum of nothing.
     job.set_result(static_cast<int>(position), results.back(), summed);
   }
   const bool fused = term.formula->has(kernel) && job.run(backend);

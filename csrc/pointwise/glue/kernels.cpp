@@ -1,7 +1,9 @@
 
+#include <ATen/ops/ones.h>
 #include <myops/pointwise/glue/kernels.h>
 #include <myops/pointwise/glue/layout.h>
 #include <myops/runtime/destination.h>
+#include <myops/runtime/tensors.h>
 
 namespace myops::pointwise {
 
@@ -44,17 +46,41 @@ void backend_kernel(Backend backend, const Overload& overload, Stack& stack) {
   give_back(overload, stack, writes ? call.destination.copy_(result) : std::move(result));
 }
 
-void copying_kernel(const Overload& overload, c10::DispatchKeySet keys, Stack& stack) {
+void functionalize_kernel(const Overload& overload, c10::DispatchKeySet /*keys*/, Stack& stack) {
   const Call call(overload, stack);
   prepare_destination(call);
-  const bool above_autograd = keys.has(c10::DispatchKey::FuncTorchBatched);
-  give_back(overload, stack, call.destination.copy_(call_fresh(call, stack, above_autograd)));
+  assign_functionally(call.destination, call_fresh(call, stack));
+  give_back(overload, stack, call.destination);
+}
+
+void copying_kernel(const Overload& overload, c10::DispatchKeySet /*keys*/, Stack& stack) {
+  const Call call(overload, stack);
+  prepare_destination(call);
+  give_back(overload, stack, call.destination.copy_(call_fresh(call, stack, /*protect=*/true)));
 }
 
 void derivative_kernel(Backend backend, Stack& stack) {
   const Term term = unpack(torch::jit::last(stack, kTermArguments));
   torch::jit::drop(stack, kTermArguments);
   stack.emplace_back(compute(backend, term));
+}
+
+// The older vmap runs above autograd, which would meet 0 * inf in a decomposition's `where`.
+void batched_derivative_kernel(Stack& stack) {
+  Term term = unpack(torch::jit::last(stack, kTermArguments));
+  const auto has_tensor = [](const Argument& argument) { return argument.tensor.defined(); };
+  const auto is_batched = [](const Argument& argument) {
+    return argument.tensor.key_set().has(c10::DispatchKey::Batched);
+  };
+  if (std::ranges::none_of(term.arguments, has_tensor) ||
+      std::ranges::any_of(term.arguments, is_batched)) {
+    derivative_kernel(Backend::decomposed, stack);
+    return;
+  }
+  const at::ScalarType type = std::exchange(term.dtype, compute_type(term.dtype));
+  const at::Tensor factor = std::exchange(term.factor, at::ones({}, term.dtype));
+  torch::jit::drop(stack, kTermArguments);
+  stack.emplace_back(derivative(term).mul(factor.to(term.dtype)).to(type));
 }
 
 void gradients_kernel(Backend backend, Stack& stack) {

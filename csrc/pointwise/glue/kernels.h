@@ -10,13 +10,15 @@ using torch::jit::Stack;
 
 // Of the public operators.
 void backend_kernel(Backend backend, const Overload& overload, Stack& stack);
-
 void autograd_kernel(const Overload& overload, c10::DispatchKeySet keys, Stack& stack);
-// A form that writes, as the fresh form and a copy.
+
+// Of the forms that write. Both call the fresh form; the second is for vmap.
+void functionalize_kernel(const Overload& overload, c10::DispatchKeySet keys, Stack& stack);
 void copying_kernel(const Overload& overload, c10::DispatchKeySet keys, Stack& stack);
 
 // Of myops::_derivative and myops::_gradients.
 void derivative_kernel(Backend backend, Stack& stack);
+void batched_derivative_kernel(Stack& stack);
 void gradients_kernel(Backend backend, Stack& stack);
 void derivative_autograd_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                                 Stack* stack);

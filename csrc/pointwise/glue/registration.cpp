@@ -40,8 +40,8 @@ auto kernel_of(Key key, Writes writes) -> void (*)(const Overload&, c10::Dispatc
   switch (key) {
     case Key::Autograd:
       return autograd_kernel;
-
     case Key::Functionalize:
+      return fresh ? nullptr : functionalize_kernel;
     case Key::FuncTorchBatched:  // Python registers the rule of the fresh forms.
       return fresh ? nullptr : copying_kernel;
     default:
@@ -86,7 +86,11 @@ void attach_internal(torch::Library& library, Key key) {
   const auto gradients_on = [](Backend backend) {
     return boxed([backend](auto, Stack& stack) { gradients_kernel(backend, stack); });
   };
-  if (const auto backend = backend_of(key)) {
+  if (key == Key::Batched) {
+    library.impl("_derivative",
+                 boxed([](auto, Stack& stack) { batched_derivative_kernel(stack); }));
+    library.impl("_gradients", gradients_on(Backend::decomposed));
+  } else if (const auto backend = backend_of(key)) {
     library.impl("_derivative",
                  boxed([on = *backend](auto, Stack& stack) { derivative_kernel(on, stack); }));
     library.impl("_gradients", gradients_on(*backend));
