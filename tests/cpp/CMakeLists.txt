@@ -29,7 +29,8 @@ function(add_gtest name)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
 endfunction()
 
-add_gtest(api_test api_test.cpp)
+add_gtest(api_test api_test.cpp stored_test.cpp)
+target_compile_definitions(api_test PRIVATE MYOPS_STORED="${PROJECT_SOURCE_DIR}/tests/stored")
 
 # The CUDA bodies and the CPU roi_align run here under sanitizers, so no stray access goes unseen.
 add_gtest(sanitized_test cuda_on_host_test.cpp roi_align_test.cpp

@@ -1,5 +1,8 @@
 """Comparisons that many tests share."""
 
+import io
+
+import pytest
 import torch
 
 TOLERANCE = {
@@ -8,6 +11,21 @@ TOLERANCE = {
     torch.float16: 1e-3,
     torch.bfloat16: 8e-3,
 }
+
+
+HAS_TORCHSCRIPT = hasattr(torch.jit, "script")
+needs_torchscript = pytest.mark.skipif(
+    not HAS_TORCHSCRIPT, reason="this torch has no torch.jit.script"
+)
+
+
+def reloaded_script(code):
+    """The code scripted, saved and loaded, in a list. It is empty where torch cannot script."""
+    if not HAS_TORCHSCRIPT:
+        return []
+    file = io.BytesIO()
+    torch.jit.save(torch.jit.script(code), file)
+    return [torch.jit.load(io.BytesIO(file.getvalue()))]
 
 
 def tensors_of(arguments):

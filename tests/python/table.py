@@ -157,7 +157,7 @@ CATALOGUE = [
     Row(
         "geglu",
         "GeGLU",
-        lambda m, gate, up: gate * m.erfc(-gate * m.constant("0.70710678118654752440")) / 2 * up,
+        lambda m, gate, up: m.erfc(-gate * m.constant("0.70710678118654752440")) / 2 * gate * up,
         inputs=2,
         eager=lambda gate, up: F.gelu(gate) * up,
         **RELU_LIKE,

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from callers import ROOT, build_project, run, samples, write_project
-from checks import assert_near
+from checks import HAS_TORCHSCRIPT, assert_near
 from myops._library import LIBRARY
 from table import CATALOGUE, Everything
 
@@ -20,7 +20,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 @pytest.mark.parametrize("page", [p for p in PAGES if samples(p, "python")], ids=lambda p: p.name)
 def test_python_samples(page, tmp_path):
-    source = "\n".join(samples(page, "python"))
+    source = "\n".join(
+        s for s in samples(page, "python") if HAS_TORCHSCRIPT or "torch.jit" not in s
+    )
     if "torchvision" in source:
         pytest.importorskip("torchvision", reason="the sample uses torchvision")
     (tmp_path / "sample.py").write_text(source)
@@ -62,9 +64,10 @@ def test_saved_models_run_in_a_program_that_names_no_myops_symbol(tmp_path):
     program = build_project(ROOT / "examples/cpp", tmp_path, FIND_MYOPS, linker) / "run_model"
     assert "myops" not in run("nm", "--dynamic", program)
     model, x = Everything(rows=CATALOGUE), torch.randn(1, 6)
-    torch.jit.script(model).save(tmp_path / "model.pt")
+    if HAS_TORCHSCRIPT:
+        torch.jit.script(model).save(tmp_path / "model.pt")
     exported = torch.export.export(model, (x,))
     torch._inductor.aoti_compile_and_package(exported, package_path=str(tmp_path / "model.pt2"))
-    for file in ("model.pt", "model.pt2"):
+    for file in ("model.pt", "model.pt2") if HAS_TORCHSCRIPT else ("model.pt2",):
         printed = run(program, tmp_path / file, *x[0].tolist())
         assert_near(torch.tensor(list(map(float, printed.split()))), model.reference(x).flatten())

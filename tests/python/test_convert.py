@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import myops
+from checks import reloaded_script
 
 
 def library(name):
@@ -113,7 +114,7 @@ def test_a_converted_module_scripts_and_pickles():
     snake = library("transformers.models.dac.modeling_dac").Snake1d(3)
     original = torch.nn.Sequential(snake, torch.nn.CELU(2.0))
     model = myops.convert(copy.deepcopy(original))
-    for twin in (torch.jit.script(model), pickle.loads(pickle.dumps(model))):
+    for twin in (*reloaded_script(model), pickle.loads(pickle.dumps(model))):
         for x in (torch.randn(2, 3), torch.randn(2, 3, 4, 5)):
             torch.testing.assert_close(twin(x), original(x))
 

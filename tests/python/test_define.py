@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 
 import myops
-from checks import assert_near
+from checks import HAS_TORCHSCRIPT, assert_near, reloaded_script
 from myops import _C
 from table import BY_NAME
 
@@ -120,7 +120,8 @@ def test_keywords_untaken_branches_and_ieee_rules():
     assert torch.ops.plain.template(x, double=3)[0].item() == pytest.approx(-3)
     module = template.Module(double=4.0, learnable="double").double()
     assert list(module.state_dict()) == ["double_"]
-    assert torch.jit.script(module)(x)[0].item() == pytest.approx(-4)
+    for twin in (module, *reloaded_script(module)):
+        assert twin(x)[0].item() == pytest.approx(-4)
 
 
 def test_a_parameter_where_torch_wants_a_number():
@@ -269,12 +270,15 @@ def test_without_a_compiler(monkeypatch):
 
 def test_the_library_loads_without_myops(tmp_path):
     op = BY_NAME["laplace"]
-    torch.jit.script(op.module_class(2.0, learnable=True)).save(tmp_path / "model.pt")
-    script = """
+    call = "torch.ops.table.laplace(x, 2.0)"
+    if HAS_TORCHSCRIPT:
+        torch.jit.script(op.module_class(2.0, learnable=True)).save(tmp_path / "model.pt")
+        call = "torch.jit.load(sys.argv[2])(x)"
+    script = f"""
         import sys, torch
         torch.ops.load_library(sys.argv[1])
         x = torch.tensor([2.0], requires_grad=True)
-        torch.jit.load(sys.argv[2])(x).backward()
+        {call}.backward()
         assert "myops" not in sys.modules
         print(x.grad.item())
     """

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import myops
-from checks import assert_near, check_model
+from checks import assert_near, check_model, needs_torchscript
 from table import Everything
 
 ROWS = ({0: torch.export.Dim("rows")},)
@@ -44,17 +44,17 @@ def test_onnx(tmp_path):
     assert_near(torch.from_numpy(result), torch.nn.functional.elu(model[0].reference(x)))
 
 
+def test_fx():
+    model = Everything()
+    check_model(torch.fx.symbolic_trace(model), model, torch.randn(7, 6))
+
+
+@needs_torchscript
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
-@pytest.mark.parametrize(
-    "capture",
-    [torch.jit.script, lambda m: torch.jit.trace(m, torch.randn(4, 6)), torch.fx.symbolic_trace],
-    ids=["script", "trace", "fx"],
-)
-def test_capture(capture):
-    model = Everything().eval()
-    captured = capture(model)
+@pytest.mark.parametrize("trace", [False, True])
+def test_torchscript(trace):
+    model, x = Everything().eval(), torch.randn(7, 6)
+    captured = torch.jit.trace(model, torch.randn(4, 6)) if trace else torch.jit.script(model)
     for _ in range(3):  # TorchScript optimises after two runs.
-        check_model(captured, model, torch.randn(7, 6))
-    if isinstance(captured, torch.jit.ScriptModule):
-        x = torch.randn(7, 6)
-        assert_near(torch.jit.freeze(captured)(x), model.reference(x))
+        check_model(captured, model, x)
+    assert_near(torch.jit.freeze(captured)(x), model.reference(x))

@@ -1,24 +1,16 @@
 """myops.nn, and the functions in TorchScript."""
 
 import copy
-import io
 import pickle
 
 import pytest
 import torch
 
 import myops
-from checks import assert_near
+from checks import assert_near, needs_torchscript, reloaded_script
 from table import WITH_PARAMETERS
 
 with_parameters = pytest.mark.parametrize("op", WITH_PARAMETERS, ids=str)
-
-
-def reloaded(scripted):
-    file = io.BytesIO()
-    torch.jit.save(scripted, file)
-    file.seek(0)
-    return torch.jit.load(file)
 
 
 @pytest.mark.parametrize("learnable", [False, True])
@@ -37,7 +29,7 @@ def test_every_way_to_copy_or_capture_a_module(op, learnable, inplace):
         module,
         copy.deepcopy(module),
         pickle.loads(pickle.dumps(module)),
-        reloaded(torch.jit.script(module)),
+        *reloaded_script(module),
         torch.fx.symbolic_trace(module),
     ):
         x = inputs[0].clone()
@@ -122,16 +114,18 @@ def test_snake_ties_beta_to_alpha_unless_it_is_given_or_learned():
     for learnable, keys in ((False, []), (True, ["alpha"]), (["alpha", "beta"], ["alpha", "beta"])):
         module = myops.nn.Snake(2.0, learnable=learnable, channels=3)
         assert list(module.state_dict()) == keys
-        assert_near(reloaded(torch.jit.script(module))(x), x + torch.sin(2 * x) ** 2 / 2)
+        for twin in (module, *reloaded_script(module)):
+            assert_near(twin(x), x + torch.sin(2 * x) ** 2 / 2)
 
 
+@needs_torchscript
 def test_functions_in_scripted_code():
     def run(x: torch.Tensor, n: torch.Tensor, out: torch.Tensor):
         myops.gaussian(x, 1, sigma=x, out=out)
         return myops.gaussian(x), myops.snake(x, x), myops.snake(x, 2, x), myops.add(n, n, 3)
 
     x, out = torch.rand(4) + 1, torch.empty(4)
-    plain, tied, mixed, whole = reloaded(torch.jit.script(run))(x, torch.arange(3), out)
+    plain, tied, mixed, whole = reloaded_script(run)[0](x, torch.arange(3), out)
     assert_near(out, torch.exp(-(((x - 1) / x) ** 2) / 2))
     assert_near(plain, torch.exp(-x * x / 2))
     assert_near(tied, x + torch.sin(x * x) ** 2 / x)

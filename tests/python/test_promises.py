@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from checks import assert_near
+from checks import assert_near, needs_torchscript
 from promises import SNAPSHOT, STORED, interface
 from table import BY_NAME, Everything
 
@@ -30,7 +30,7 @@ def from_state_dict():
     "load",
     [
         from_state_dict,
-        lambda: torch.jit.load(STORED / "torchscript.pt"),
+        pytest.param(lambda: torch.jit.load(STORED / "torchscript.pt"), marks=needs_torchscript),
         lambda: torch.export.load(STORED / "exported.pt2").module(),
     ],
     ids=["state_dict", "torchscript", "exported"],

@@ -1,11 +1,10 @@
-import io
 import math
 
 import pytest
 import torch
 
 import myops
-from checks import assert_near, assert_same_bits
+from checks import assert_near, assert_same_bits, needs_torchscript, reloaded_script
 from table import FLOATS
 from test_rpn_inv_normalize import MEAN, STD, tiled
 
@@ -153,6 +152,7 @@ def test_derivatives_and_transforms(device):
     several = torch.stack([boxes, boxes.flip(0)])
     assert_near(torch.func.vmap(pool, (None, 0))(x, several)[1], pool(x).flip(0))
     assert_near(torch.func.vmap(pool)(torch.stack([x, -x]), several)[1], -pool(x).flip(0))
+    assert torch.func.vmap(pool, (None, 0))(x, several[:0]).shape == (0, 3, 2, 2, 2)
     assert torch.autograd.grad(pool(x, boxes.requires_grad_()).sum(), boxes, allow_unused=True) == (
         None,
     )
@@ -191,9 +191,7 @@ class Head(torch.nn.Module):
 
 
 def scripted(model, *_):
-    file = io.BytesIO()
-    torch.jit.save(torch.jit.script(model), file)
-    return torch.jit.load(io.BytesIO(file.getvalue()))
+    return reloaded_script(model)[0]
 
 
 def compiled(model, x, boxes):
@@ -222,10 +220,23 @@ def check_head(run, torchvision, gradients=True):
             assert_near(*pair)
 
 
-@pytest.mark.parametrize("capture", [scripted, compiled, exported])
+@pytest.mark.parametrize(
+    "capture", [pytest.param(scripted, marks=needs_torchscript), compiled, exported]
+)
 def test_captured_with_a_varying_number_of_boxes(torchvision, capture, monkeypatch):
     monkeypatch.setenv("CI", "true")
     check_head(capture(Head(), torch.randn(2, 8, 17, 21), random_boxes(4)), torchvision)
+
+
+def test_export_with_a_map_whose_size_depends_on_data():
+    class Cropping(torch.nn.Module):
+        def forward(self, x, rows, boxes):
+            return myops.roi_align(x[:, :, rows], boxes, 2)
+
+    arguments = (torch.randn(2, 3, 6, 6), torch.arange(6) > 1, random_boxes(3, side=5))
+    assert_near(
+        torch.export.export(Cropping(), arguments).module()(*arguments), Cropping()(*arguments)
+    )
 
 
 def test_autocast_and_compiled_autograd(torchvision):

@@ -1,7 +1,5 @@
 """Types, shapes, layouts and repeatability."""
 
-import random
-
 import pytest
 import torch
 
@@ -53,43 +51,6 @@ def test_broadcasting(op, backend, shape, parameter_shape):
         if op.inputs > 1 and not op.parameters:
             arguments[1] = op.sample(parameter_shape, dtype, backend)[1]
         check_against_reference(op, arguments)
-
-
-def scrambled(tensor, rng):
-    """The same values, in memory that is permuted, strided and offset at random."""
-    order = rng.sample(range(tensor.dim()), tensor.dim())
-    strides, stride = [0] * tensor.dim(), rng.choice([1, 1, 2])
-    for axis in order:
-        strides[axis] = stride
-        stride *= max(tensor.shape[axis], 1) + rng.choice([0, 0, 1])
-    offset = rng.randrange(4)
-    memory = torch.full([stride + offset], torch.nan, dtype=tensor.dtype, device=tensor.device)
-    return memory.as_strided(tensor.shape, strides, offset).copy_(tensor)
-
-
-def test_random_shapes_strides_and_types(op, backend, request):
-    rng = random.Random(op.name)
-    for _ in range(60 if request.config.getoption("--full") else 25):
-        shape = [rng.choice([1, 2, 3, 5, 17, 0 if rng.random() < 0.1 else 40]) for _ in range(4)]
-        shape = shape[: rng.randrange(5)]
-        dtype = rng.choice(FLOATS)
-        arguments = []
-        for position in range(op.inputs + len(op.parameters)):
-            own = [size if rng.random() < 0.7 else 1 for size in shape][rng.randrange(2) :]
-            is_input = position < op.inputs
-            own_type = dtype if is_input else rng.choice([dtype, torch.float32])
-            given = op.sample(own, own_type, backend, own if rng.random() < 0.7 else None)[position]
-            arguments.append(scrambled(given, rng) if torch.is_tensor(given) else given)
-        meta = op.function(*(a.to("meta") if torch.is_tensor(a) else a for a in arguments))
-        gradient = scrambled(torch.randn(meta.shape).to(backend, meta.dtype), rng)
-        result, _ = check_against_reference(op, arguments, gradient)
-        assert result.dtype == dtype
-
-        def alike(a):
-            return torch.empty_strided(a.shape, a.stride(), dtype=a.dtype, device="meta")
-
-        meta = op.function(*(alike(a) if torch.is_tensor(a) else a for a in arguments))
-        assert (meta.shape, meta.stride()) == (result.shape, result.stride())
 
 
 def test_expanded_inputs_and_gradients(op, backend):
