@@ -31,25 +31,25 @@ MYOPS_INLINE void store_strided(math::Vec<ComputeOf<Stored>, N> value, Stored* t
   for (int i = 0; i < N; ++i) to[i * stride] = lanes[i];
 }
 
-// Pools or spreads kCount registers of N channels each, over one row of bins. N is 1 unless the
-// map's channels are contiguous.
+// Pools or spreads one bin, kCount registers of N channels at a time from `channel` on. Returns
+// where it stopped. N is 1 unless the map's channels are contiguous.
 template <bool kForward, class Stored, int N, int kCount>
-void run_row(const Work& work, int64_t row_bin, int64_t channel) {
+MYOPS_INLINE int64_t run_bin(const Work& work, int64_t row_bin, int64_t column_bin,
+                             int64_t channel) {
   using T = ComputeOf<Stored>;
   using V = math::Vec<T, N>;
   const int64_t map_step = N == 1 ? work.map_channel_stride : N;
   const int64_t pooled_stride = work.pooled_channel_stride;
-  auto* const map = static_cast<std::conditional_t<kForward, Stored, T>*>(work.map) +
-                    channel * work.map_channel_stride;
-  auto* pooled =
-      static_cast<Stored*>(work.pooled) + channel * pooled_stride + row_bin * work.rows.bin_stride;
   const Tap* const first_row = work.rows.taps + work.rows.starts[row_bin];
   const Tap* const last_row = work.rows.taps + work.rows.starts[row_bin + 1];
-  const auto [columns, starts, bins, bin_stride] = work.columns;
+  const Tap* const first_column = work.columns.taps + work.columns.starts[column_bin];
+  const Tap* const last_column = work.columns.taps + work.columns.starts[column_bin + 1];
 
-  for (int64_t bin = 0; bin < bins; ++bin, pooled += bin_stride) {
-    const Tap* const first_column = columns + starts[bin];
-    const Tap* const last_column = columns + starts[bin + 1];
+  for (; channel + N * kCount <= work.channels; channel += N * kCount) {
+    auto* const map = static_cast<std::conditional_t<kForward, Stored, T>*>(work.map) +
+                      channel * work.map_channel_stride;
+    auto* const pooled = static_cast<Stored*>(work.pooled) + channel * pooled_stride +
+                         row_bin * work.rows.bin_stride + column_bin * work.columns.bin_stride;
     V values[kCount];
     MYOPS_UNROLL
     for (int i = 0; i < kCount; ++i) {
@@ -59,11 +59,6 @@ void run_row(const Work& work, int64_t row_bin, int64_t channel) {
       for (const Tap* column = first_column; column != last_column; ++column) {
         const V weight = row->weight * column->weight;
         auto* const pixel = map + row->offset + column->offset;
-        // The next block of channels is read next, too far ahead for the processor to guess.
-        MYOPS_UNROLL
-        for (int i = 0; i < (N > 1 && kCount == 8 ? N * kCount : 0); i += 64 / sizeof *pixel) {
-          __builtin_prefetch(pixel + N * kCount + i, 0, 2);
-        }
         MYOPS_UNROLL
         for (int i = 0; i < kCount; ++i) {
           const V held = load_widened<N>(pixel + i * map_step);
@@ -80,26 +75,29 @@ void run_row(const Work& work, int64_t row_bin, int64_t channel) {
       store_strided(values[i], pooled + i * N * pooled_stride, pooled_stride);
     }
   }
+  return channel;
 }
 
+// A bin takes all its channels before the next starts, so each pixel is read as one stream, which
+// the processor fetches ahead.
 template <bool kForward, class Stored>
-void run_box(const Work& work) {
+void run_box(const Work& given) {
   constexpr int kLanes = math::Native<ComputeOf<Stored>>::kLanes;
+  const Work work = given;  // A copy, which no store can alias.
+
   for (int64_t row = 0; row < work.rows.bins; ++row) {
-    int64_t channel = 0;
-    const auto take = [&]<int N, int kCount> {
-      for (; channel + N * kCount <= work.channels; channel += N * kCount) {
-        run_row<kForward, Stored, N, kCount>(work, row, channel);
+    for (int64_t column = 0; column < work.columns.bins; ++column) {
+      int64_t channel = 0;
+      if (work.map_channel_stride == 1) {
+        channel = run_bin<kForward, Stored, kLanes, 8>(work, row, column, channel);
+        channel = run_bin<kForward, Stored, kLanes, 4>(work, row, column, channel);
+        channel = run_bin<kForward, Stored, kLanes, 1>(work, row, column, channel);
       }
-    };
-    if (work.map_channel_stride == 1) {
-      take.template operator()<kLanes, 8>();
-      take.template operator()<kLanes, 4>();
-      take.template operator()<kLanes, 1>();
+      if (channel == work.channels) continue;
+      channel = run_bin<kForward, Stored, 1, 8>(work, row, column, channel);
+      channel = run_bin<kForward, Stored, 1, 3>(work, row, column, channel);
+      run_bin<kForward, Stored, 1, 1>(work, row, column, channel);
     }
-    take.template operator()<1, 8>();
-    take.template operator()<1, 3>();
-    take.template operator()<1, 1>();
   }
 }
 
