@@ -1,0 +1,17 @@
+# Shared by the scripts that test a build other than the one in python/myops.
+
+environments=${ENVIRONMENTS:-$PWD/build/environments}
+export OMP_WAIT_POLICY=passive
+
+# stage <build folder> <CMake argument>...
+# Builds for the CPU, puts the Python package together in that folder, and points Python at it.
+stage() {
+  local build=$1
+  cmake -S . -B "$build" -G Ninja -DMYOPS_CUDA=0 -DMYOPS_BUILD_PYTHON=ON -DMYOPS_WERROR=ON "${@:2}"
+  cmake --build "$build" --parallel "$(nproc)"
+  rm -rf "$build/package"
+  mkdir "$build/package"
+  (cd python && git ls-files -co --exclude-standard -z | xargs -0 cp --parents -t "$build/package")
+  cmake --install "$build" --prefix "$build/package/myops" >/dev/null
+  export PYTHONPATH=$build/package
+}
