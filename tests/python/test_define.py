@@ -127,7 +127,7 @@ def test_keywords_untaken_branches_and_ieee_rules():
 def test_a_parameter_where_torch_wants_a_number():
     @myops.define("plain")
     def capped(x, cap=6.0):
-        return torch.sin(30 * x.float().clamp(0, cap))
+        return torch.sin(30 * x.float().clamp(0, cap)).type_as(x)
 
     x = torch.tensor([-1.0, 0.25, 9.0])
     assert_near(capped(x, torch.tensor(0.5)), torch.sin(30 * x.clamp(0, 0.5)))
@@ -155,6 +155,7 @@ def too_long(x):
         (lambda x: x.exp_(), "exp_ writes in place. Use exp"),
         (lambda x: torch.lgamma(x), "lgamma is not supported.*in terms of: abs"),
         (lambda x: torch.div(x, 2, rounding_mode="floor"), "rounding_mode"),
+        (lambda x: x.to(x.dtype), "to is not supported.*type_as"),
         (lambda x: x * 1j, "real numbers"),
         (lambda x: (x, x), "must return one value"),
         (lambda x, out=1.0: x, "cannot be 'out'"),
@@ -221,6 +222,26 @@ def test_the_probe_catches_a_function_that_is_not_a_formula():
 
     with pytest.raises(ValueError, match="but the operator built from it gives"):
         myops.define("plain")(unsteady)
+
+
+class Rounding(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x + (x.floor() - x))
+    backward = staticmethod(lambda _, gradient: gradient)
+
+
+def rounding_without_grad(x):
+    with torch.no_grad():
+        change = x.floor() - x
+    return x + change
+
+
+@pytest.mark.parametrize("formula", [Rounding.apply, rounding_without_grad])
+def test_the_probe_catches_a_gradient_that_tracing_cannot_see(formula):
+    def straight_through(x):
+        return formula(x)
+
+    with pytest.raises(ValueError, match=r"gives the gradient 1, but .* gives 0\. .*Use detach"):
+        myops.define("plain")(straight_through)
 
 
 SCRIPT = """

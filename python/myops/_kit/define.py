@@ -15,6 +15,7 @@ from myops._kit import build
 from myops._kit.declaration import Declaration, check_library
 from myops._kit.graph import FormulaError
 from myops._kit.module import make_module
+from myops._kit.probe import probe
 from myops._module import Activation
 from myops._operator import Operator
 
@@ -78,15 +79,12 @@ def _define(
         known = _KNOWN[qualified] = _Known(
             declaration.signature, _make_function(library, declaration)
         )
-    passed = path.with_name("probed")
-    if not passed.exists():
-        try:
-            _probe(declaration, known.function)
-        except BaseException:
-            if known.path:
-                _activate(known.path)
-            raise
-        passed.touch()
+    try:
+        probe(declaration, known.function)
+    except BaseException:
+        if known.path:
+            _activate(known.path)
+        raise
     if known.path not in (None, path) and "torch._dynamo" in sys.modules:
         torch.compiler.reset()  # Compiled backward graphs name the earlier formula.
     known.path = path
@@ -111,34 +109,3 @@ def _make_function(library: str, declaration: Declaration) -> Any:
     function = Operator(library, declaration.name, parameters).function
     function.Module = make_module(declaration, function)
     return function
-
-
-@torch.no_grad()
-def _probe(declaration: Declaration, function: Callable[..., Tensor]) -> None:
-    generator = torch.Generator("cpu").manual_seed(0)
-
-    def random() -> Tensor:
-        return torch.randn(1000, generator=generator, dtype=torch.float64, device="cpu")
-
-    inputs = [random() * random().exp() for _ in declaration.inputs]
-    parameters = [v + (abs(v) or 1) * random() / 10 for v in declaration.defaults.values()]
-    try:
-        expected = declaration.call([argument.clone() for argument in inputs + parameters])
-    except TypeError:  # torch wants a number in places, as for softplus's beta.
-        parameters = [parameter[:1].expand_as(parameter) for parameter in parameters]
-        expected = declaration.call([x.clone() for x in inputs] + [p[0].item() for p in parameters])
-    arguments = inputs + parameters
-    actual = function(*arguments)
-    # Loose enough for a formula that cancels, or that casts to float32.
-    slack = 1e-6 if expected.dtype == torch.float64 else 1e-3
-    expected = expected.double().expand_as(actual)
-    agrees = torch.isclose(actual, expected, rtol=max(slack, 1e-4), atol=slack)
-    agrees |= expected.isnan()  # The operator may have found a limit there.
-    if not agrees.all():
-        where = int(agrees.logical_not().nonzero()[0])
-        point = ", ".join(f"{argument[where]:.6g}" for argument in arguments)
-        raise FormulaError(
-            f"at ({point}) the function gives {expected[where]:.9g}, but the operator built from "
-            f"it gives {actual[where]:.9g}. The function must depend on nothing but its arguments, "
-            "and must not change them in place"
-        )

@@ -35,7 +35,7 @@ def attribute_of(parameter: str) -> str:
 def _stored(learnable: Learnable) -> Learnable:
     if isinstance(learnable, bool):
         return learnable
-    return [attribute_of(name) for name in Activation._names_to_learn(learnable, ())]
+    return [attribute_of(name) for name in Activation._names_to_learn(self, learnable, ())]
 
 
 def make_module(declaration: Declaration, function: Callable[..., Tensor]) -> Any:

@@ -26,6 +26,8 @@ def _refuse_unknown(name: str) -> NoReturn:
         )
     if any(word in name for word in ("rand", "dropout", "bernoulli", "normal_", "uniform_")):
         raise FormulaError(f"{name} is random. Draw the numbers outside, and pass them as an input")
+    if name in ("to", "dtype", "type"):
+        raise FormulaError(f"{name} is not supported in a formula. Write a.float() or a.type_as(x)")
     if name.endswith("_") and name[:-1] in vars(Operations):
         raise FormulaError(f"{name} writes in place. Use {name[:-1]}")
     known = ", ".join(sorted(n for n in vars(Operations) if not n.startswith(("_", "special"))))
