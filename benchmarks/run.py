@@ -12,7 +12,9 @@ import report
 import suite_catalogue
 import suite_detection
 import suite_gaussian
+import suite_inductor
 import suite_kit
+import suite_layouts
 import suite_price
 from timing import measure, settle_allocator
 
@@ -25,9 +27,9 @@ SUITES = {
     "model": suite_catalogue.converted_model,
     "detection": suite_detection.cases,
     "kit": suite_kit.cases,
-    "price": suite_price.price,
-    "layouts": suite_price.layouts,
-    "inductor": suite_price.inductor_choice,
+    "price": suite_price.cases,
+    "layouts": suite_layouts.cases,
+    "inductor": suite_inductor.cases,
 }
 
 

@@ -11,7 +11,7 @@ import myops
 from pointwise import contest
 from timing import OURS, Case
 
-# Each operator's number of inputs, and the parameters that have no default.
+# Each operator's number of inputs, and the numbers that it is given.
 OPERATORS = {
     "gaussian": (1, ()),
     "elu": (1, ()),
@@ -34,9 +34,8 @@ OPERATORS = {
 def every_operator(device: torch.device) -> Iterator[Case]:
     for name, (inputs, numbers) in OPERATORS.items():
         for dtype in (torch.float32, torch.bfloat16):
-            spread = (
-                0.1 if name == "gabor" else 1
-            )  # Or its envelope would be zero nearly everywhere.
+            # Otherwise its envelope would be zero nearly everywhere.
+            spread = 0.1 if name == "gabor" else 1
             tensors = [
                 spread * torch.randn(2**20, dtype=dtype, device=device) for _ in range(inputs)
             ]

@@ -1,19 +1,18 @@
-"""The price of ReLU, from a tiny call to a whole training step, and other types and layouts."""
+"""The price of ReLU, from a tiny call to a whole training step."""
 
 import contextlib
 import os
 from collections.abc import Iterator
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 import formulas
 import myops
 from myops import _C
-from pointwise import Function, compiled, contest, forward, forward_and_backward
+from pointwise import contest, forward
+from suite_gaussian import MEAN, SIGMA
 from timing import OURS, Case, Work
-
-MEAN, SIGMA = 0.25, 0.7
 
 
 def against_relu(name: str, power: int, at_most: float, device: torch.device) -> Case:
@@ -49,15 +48,7 @@ def only_avx2() -> Iterator[None]:
     _C.cap_cpu_capability(before)
 
 
-@contextlib.contextmanager
-def one_thread() -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
-
-
-def price(device: torch.device) -> Iterator[Case]:
+def cases(device: torch.device) -> Iterator[Case]:
     yield against_relu("gaussian", 10, 1.5, device)
     for power in (20, 22):
         for name in ("gaussian", "tanh", "celu"):
@@ -78,52 +69,3 @@ def price(device: torch.device) -> Iterator[Case]:
     arguments = (torch.randn(2**20, device=device), MEAN, SIGMA)
     contenders = contest(myops.gaussian, formulas.gaussian, arguments, peers=["compile"])
     yield Case("gaussian, 2^20, AVX2 only", contenders, {"compile": 2}, setting=only_avx2)
-
-
-def layouts(device: torch.device) -> Iterator[Case]:
-    x = torch.randn(1024, 2048, device=device)
-    dense = x[:512]
-    images = dense.view(16, 32, 32, 64).permute(0, 3, 1, 2)
-    per_channel = [torch.full([64, 1, 1], value, device=device) for value in (MEAN, SIGMA)]
-    for name, arguments in {
-        "float64": (dense.double(), MEAN, SIGMA),
-        "float16": (dense.half(), MEAN, SIGMA),
-        "channels_last, a parameter for each channel": (images, *per_channel),
-        "the same, ten times the size": (
-            images.repeat(10, 1, 1, 1).to(memory_format=torch.channels_last),
-            *per_channel,
-        ),
-        "half of each row": (x[:, :1024], MEAN, SIGMA),
-        "every other element": (x[:, ::2], MEAN, SIGMA),
-        "transposed": (dense.T, MEAN, SIGMA),
-        "one thread": (dense, MEAN, SIGMA),
-    }.items():
-        for backward in (False, True):
-            contenders = contest(myops.gaussian, formulas.gaussian, arguments, backward, ["eager"])
-            setting = one_thread if name == "one thread" else contextlib.nullcontext
-            label = name + (", with backward" if backward else "")
-            yield Case(label, contenders, {"eager": 1}, setting=setting)
-
-
-def inductor_choice(device: torch.device) -> Iterator[Case]:
-    """Inductor calling our kernel, against fusing the decomposition with its neighbours."""
-    from torch._inductor.compile_fx import compile_fx
-    from torch._inductor.decomposition import select_decomp_table
-
-    def fusing(graph: torch.fx.GraphModule, inputs: list[Tensor]) -> object:
-        return compile_fx(
-            graph, inputs, decompositions=select_decomp_table() | myops.decompositions()
-        )
-
-    def between_neighbours(activation: Function) -> Function:
-        return lambda x, bias, skip: activation(x + bias) + skip
-
-    arguments = [torch.randn(shape, device=device) for shape in ([4096, 256], [256], [4096, 256])]
-    for name in ("gaussian", "celu", "sine", "quick_gelu", "tanh", "squared_relu"):
-        block = between_neighbours(getattr(myops, name))
-        for run, passes in ((forward, "forward"), (forward_and_backward, "forward and backward")):
-            contenders = {
-                OURS: run(compiled(block), arguments),
-                "fused": run(compiled(block, fusing), arguments),
-            }
-            yield Case(f"{name}(x + bias) + skip, {passes}", contenders)
