@@ -18,7 +18,6 @@ from torch import Tensor, nn
 from tqdm import trange
 
 import myops
-from myops import _C
 
 SIGMA = 0.1
 WIDTH = 128
@@ -117,7 +116,7 @@ def main() -> None:
     options.out.parent.mkdir(parents=True, exist_ok=True)
     if options.image == default:
         print("Photograph: Chelsea the cat, by Stefan van der Walt (CC0)")
-    print(f"Fitting {picture.shape[1]}x{picture.shape[0]} pixels on {_C.cpu_capability()} kernels")
+    print(f"Fitting {picture.shape[1]}x{picture.shape[0]} pixels ")
 
     def gaussian() -> nn.Module:
         return myops.nn.Gaussian(sigma=SIGMA)

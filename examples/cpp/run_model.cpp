@@ -1,5 +1,6 @@
 // Runs a model that Python saved, on the numbers given: a TorchScript file, or an AOTInductor
 // package if its name ends in .pt2. No myops symbol is named here; linking the library is enough.
+#include <ATen/ops/tensor.h>
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
 #include <torch/csrc/jit/serialization/import.h>
 

@@ -58,4 +58,4 @@ def _roi_align_in_onnx(
 for _op in (_OPS.roi_align.default, _OPS._roi_align_backward.default):
     torch.library.register_vmap(_op, functools.partial(_batch_pooling, _op))
 _integration.add_decompositions([_OPS.rpn_inv_normalize.default])
-_integration.add_onnx_rules({_OPS.roi_align.default: _roi_align_in_onnx})
+_integration.add_export_rules({_OPS.roi_align.default: _roi_align_in_onnx})

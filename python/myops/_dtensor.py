@@ -1,7 +1,7 @@
 """Runs an element-by-element operator on the local shards of DTensors."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -68,10 +68,11 @@ def _run(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
                     f"{name}: got mixed torch.Tensor and DTensor. Make the tensor of shape "
                     f"{list(tensor.shape)} a DTensor"
                 )
-            tensor = DTensor.from_local(tensor, mesh, [Replicate()] * mesh.ndim)
+            tensor = DTensor.from_local(tensor.detach(), mesh, [Replicate()] * mesh.ndim)
         wanted = tuple(_moved(p, shape, tensor.shape, Replicate()) for p in placements)
         if wanted != tensor.placements:
-            tensor = tensor.redistribute(mesh, wanted)
+            # Under no_grad, torch 2.10 cannot redistribute a tensor that requires grad.
+            tensor = cast(DTensor, tensor.detach()).redistribute(mesh, wanted)
         return tensor.to_local()
 
     def to_global(local: Tensor, size: Shape) -> DTensor:

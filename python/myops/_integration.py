@@ -31,10 +31,11 @@ def add_decompositions(overloads: list[OpOverload]) -> None:
     key = torch.DispatchKey.CompositeExplicitAutograd
     table = {op: functools.partial(op._op_dk, key) for op in overloads}
     _DECOMPOSITIONS.update(table)
-    add_onnx_rules(table)
+    add_export_rules(table)
 
 
-def add_onnx_rules(table: Mapping[OpOverload, Callable[..., Any]]) -> None:
+def add_export_rules(table: Mapping[OpOverload, Callable[..., Any]]) -> None:
+    """The ONNX exporter reads torch's global table of decompositions, and so does Inductor."""
     after_import("torch.onnx", lambda: _teach_onnx(table))
     # Inductor would object to a decomposition that it has not been told to use or to ignore.
     after_import("torch._inductor.lowering", lambda: _teach_inductor(list(table)))

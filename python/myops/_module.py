@@ -120,10 +120,13 @@ class Activation(torch.nn.Module):
             )
         return value if isinstance(value, int) else float(value)
 
-    @staticmethod
-    def _names_to_learn(learnable: Learnable, given: Iterable[str]) -> list[str]:
+    def _names_to_learn(self, learnable: Learnable, given: Iterable[str]) -> list[str]:
         if isinstance(learnable, bool):
             return list(given) if learnable else []
+        if not isinstance(learnable, Iterable):
+            raise TypeError(
+                f"{type(self).__name__}: learnable must be True, False or names, but got {learnable!r}"
+            )
         return [learnable] if isinstance(learnable, str) else list(learnable)
 
     def _out(self, x: Tensor) -> Tensor | None:

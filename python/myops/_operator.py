@@ -16,7 +16,7 @@ from myops import _C, _integration, _vmap
 
 Function = TypeVar("Function", bound=Callable[..., Tensor])
 
-FRESH, IN_PLACE, OUT = range(3)
+FRESH, IN_PLACE, OUT = range(3)  # As Writes in csrc/runtime/writes.h.
 _OVERLOADS = {
     "numbers": ("default", "default", "out"),
     "tensors": ("Tensor", "Tensor", "Tensor_out"),

@@ -59,6 +59,10 @@ def roi_align(
     )
 
 
+# A proxy does not say whether it will be a tensor or a list.
+torch.fx.wrap("roi_align")
+
+
 def rpn_inv_normalize(
     deltas: Tensor, mean: Numbers, std: Numbers, out: Tensor | None = None, req: str = "write"
 ) -> Tensor:

@@ -119,6 +119,8 @@ void check_namesakes(Ours ours, Theirs theirs) {
   EXPECT_TRUE(near(x, copy));
 }
 
+static_assert(!std::is_convertible_v<nn::ELUOptions, nn::CELUOptions>);
+
 TEST(Namesakes, StandInForTorchModules) {
   check_namesakes(nn::Tanh(), torch::nn::Tanh());
   check_namesakes(nn::ELU(), torch::nn::ELU());

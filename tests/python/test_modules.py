@@ -78,6 +78,7 @@ def test_a_wrong_size_names_channels_and_dim(op):
     [
         ({"learnable": ["width"]}, "learnable names 'width'.*'mean', 'sigma'"),
         ({"sigma": 0.0, "learnable": True}, "sigma must be > 0, but got 0"),
+        ({"learnable": 1}, "learnable must be True, False or names, but got 1"),
         ({"channels": 0}, "channels must be at least 1, but got 0"),
         ({"sigma": torch.ones(3)}, "sigma must be a number, but got Tensor"),
     ],

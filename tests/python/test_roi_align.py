@@ -228,6 +228,12 @@ def test_captured_with_a_varying_number_of_boxes(torchvision, capture, monkeypat
     check_head(capture(Head(), torch.randn(2, 8, 17, 21), random_boxes(4)), torchvision)
 
 
+def test_a_module_traced_by_fx_takes_a_list_of_boxes(torchvision):
+    x, boxes = torch.randn(1, 3, 6, 6), [torch.tensor([[1.0, 1, 4, 5]])]
+    traced = torch.fx.symbolic_trace(myops.nn.RoIAlign(2))
+    assert_near(traced(x, boxes), torchvision.ops.roi_align(x, boxes, 2))
+
+
 def test_export_with_a_map_whose_size_depends_on_data():
     class Cropping(torch.nn.Module):
         def forward(self, x, rows, boxes):
