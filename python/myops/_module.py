@@ -34,6 +34,14 @@ torch.fx.wrap("check_channels")
 torch.fx.wrap("along")
 
 
+def names_to_learn(learnable: Learnable, every_name: Iterable[str]) -> list[str]:
+    if isinstance(learnable, bool):
+        return list(every_name) if learnable else []
+    if not isinstance(learnable, Iterable):
+        raise TypeError(f"learnable must be True, False or names, but got {learnable!r}")
+    return [learnable] if isinstance(learnable, str) else list(learnable)
+
+
 class Activation(torch.nn.Module):
     """An activation whose parameters are each a fixed number or a learned tensor.
 
@@ -74,7 +82,7 @@ class Activation(torch.nn.Module):
             for name, value in values.items()
             if value is not None or name not in follows
         }
-        learned = self._names_to_learn(learnable, given)
+        learned = names_to_learn(learnable, given)
         if unknown := [name for name in learned if name not in values]:
             raise ValueError(
                 f"{self._name}: learnable names {unknown[0]!r}, "
@@ -119,15 +127,6 @@ class Activation(torch.nn.Module):
                 "For a value in each channel, make it learnable and fill its tensor"
             )
         return value if isinstance(value, int) else float(value)
-
-    def _names_to_learn(self, learnable: Learnable, given: Iterable[str]) -> list[str]:
-        if isinstance(learnable, bool):
-            return list(given) if learnable else []
-        if not isinstance(learnable, Iterable):
-            raise TypeError(
-                f"{type(self).__name__}: learnable must be True, False or names, but got {learnable!r}"
-            )
-        return [learnable] if isinstance(learnable, str) else list(learnable)
 
     def _out(self, x: Tensor) -> Tensor | None:
         """Checks the input, and gives what to pass as `out`."""

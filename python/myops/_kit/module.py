@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from myops._kit.declaration import Declaration
-from myops._module import Activation, Learnable
+from myops._module import Activation, Learnable, names_to_learn
 from myops._operator import execute_in
 
 _SOURCE = """\
@@ -35,7 +35,7 @@ def attribute_of(parameter: str) -> str:
 def _stored(learnable: Learnable) -> Learnable:
     if isinstance(learnable, bool):
         return learnable
-    return [attribute_of(name) for name in Activation._names_to_learn(self, learnable, ())]
+    return [attribute_of(name) for name in names_to_learn(learnable, ())]
 
 
 def make_module(declaration: Declaration, function: Callable[..., Tensor]) -> Any:
