@@ -45,7 +45,7 @@ def test_cpp_samples(page, expected, tmp_path):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("return zeta(z);", "zeta.* (was not declared|undeclared)"),
+        ("return zeta(z);", "zeta.* was not declared|undeclared identifier .zeta"),
         ("return z > 0 ? z : -z;", "myops: a formula cannot branch on a value"),
     ],
 )
