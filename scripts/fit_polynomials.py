@@ -42,7 +42,7 @@ def odd_series(
 
 def scaled_normal_tail(t: mp.mpf) -> mp.mpf:
     a = 3 * t / (1 - t)
-    return mp.ncdf(-a) * mp.exp(a * a / 2) * (a + 3)
+    return mp.ncdf(-a) * mp.exp(a * a / 2) / (1 - t)
 
 
 FITS = [
@@ -75,11 +75,11 @@ FITS = [
     ),
     Fit(
         "normal_tail",
-        "Phi(-a) = exp(-a^2 / 2) P(t - 1/2) / (a + 3), t = a / (a + 3), 0 <= a <= 40",
-        lambda t: scaled_normal_tail(t + 0.5),
-        lambda t: 1 / scaled_normal_tail(t + 0.5),
+        "Phi(-a) = exp(-a^2 / 2) (1 - t) (1/2 + t P(t - 1/2)), t = a / (a + 3), 0 <= a <= 40",
+        lambda u: (scaled_normal_tail(u + 0.5) - 0.5) / (u + 0.5),
+        lambda u: (u + 0.5) / scaled_normal_tail(u + 0.5),
         (-0.5, 40 / 43 - 0.5),
-        (10, 25),
+        (10, 24),
     ),
 ]
 

@@ -5,23 +5,20 @@
 
 namespace myops::inline MYOPS_ISA::math {
 
-// Phi(-a) / exp(-a^2 / 2), for a >= 0.
+// Phi(-a) / exp(-a^2 / 2), for a >= 0. Near zero both steps only correct 1/2, so they round little.
 template <class V>
 MYOPS_INLINE V scaled_normal_tail(V a) {
   const V bounded = at_most(a, 40);
-  const V sum = bounded + 3;
-  return normal_tail_polynomial(mul_add(bounded, 0.5, -1.5) / sum) / sum;
+  const V t = bounded / (bounded + 3);
+  const V smooth = mul_add(t, normal_tail_polynomial(t - 0.5), 0.5);
+  return mul_add(-t, smooth, smooth);
 }
 
 // Working from the tail keeps the relative accuracy that 1 + erf loses below zero.
 template <class V>
 MYOPS_INLINE V normal_cdf(V x) {
   const V tail = exp_of_negative(-0.5 * (x * x)) * scaled_normal_tail(abs(x));
-  const V outer = select(x < 0, tail, 1 - tail);
-  if constexpr (kSingle<V>) return outer;
-  // A double's long polynomial gathers too much rounding near zero, where erf has none to speak of.
-  const V u = x * 0.7071067811865476;
-  return select(abs(x) < 0.75, mul_add(mul_add(u, erf_polynomial(u * u), u), 0.5, 0.5), outer);
+  return select(x < 0, tail, 1 - tail);
 }
 
 template <class V>
