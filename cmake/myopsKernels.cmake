@@ -31,7 +31,7 @@ function(_myops_add_for_each_isa target stem code)
     set(source "${CMAKE_CURRENT_BINARY_DIR}/${target}_sources/${stem}.${isa}.cpp")
     file(CONFIGURE OUTPUT "${source}" CONTENT "#define MYOPS_ISA @isa@\n@code@\n" @ONLY)
     set_source_files_properties("${source}" PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
-      COMPILE_OPTIONS "${MYOPS_KERNEL_FLAGS};${MYOPS_ISA_FLAGS_${isa}}")
+      COMPILE_OPTIONS "${MYOPS_KERNEL_FLAGS};${MYOPS_ISA_FLAGS_${isa}};${MYOPS_EXTRA_KERNEL_FLAGS}")
     target_sources(${target} PRIVATE "${source}")
   endforeach()
 endfunction()

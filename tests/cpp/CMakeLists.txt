@@ -36,8 +36,13 @@ target_compile_definitions(api_test PRIVATE MYOPS_STORED="${PROJECT_SOURCE_DIR}/
 add_gtest(sanitized_test cuda_on_host_test.cpp roi_align_test.cpp
           "${PROJECT_SOURCE_DIR}/csrc/detection/roi_align/cpu.cpp"
           "${PROJECT_SOURCE_DIR}/csrc/runtime/parallel.cpp")
-_myops_add_for_each_isa(sanitized_test roi_align
-                        "#include <myops/detection/roi_align/cpu_kernels.h>")
+block()
+  # These checks would keep every register's worth in memory, and take minutes to compile.
+  set(MYOPS_EXTRA_KERNEL_FLAGS -fno-sanitize-address-use-after-scope
+      -fno-sanitize=null,alignment,object-size,pointer-overflow)
+  _myops_add_for_each_isa(sanitized_test roi_align
+                          "#include <myops/detection/roi_align/cpu_kernels.h>")
+endblock()
 set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize=vptr
                -fno-sanitize-recover=all)
 target_compile_options(sanitized_test PRIVATE ${sanitizers} -ffp-contract=off)
