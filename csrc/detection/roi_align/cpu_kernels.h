@@ -78,12 +78,25 @@ MYOPS_INLINE int64_t run_bin(const Work& work, int64_t row_bin, int64_t column_b
   return channel;
 }
 
+// With a plane for each channel, a bin touches the box's pooled values in an order that the
+// processor cannot guess.
+template <class Stored>
+MYOPS_INLINE void fetch_pooled_planes(const Work& work) {
+  constexpr int64_t kMostBytes = 32 * 1024;
+  const int64_t bins = work.rows.bins * work.columns.bins;
+  if (work.pooled_channel_stride != bins) return;
+  const int64_t bytes = smaller(work.channels * bins * int64_t{sizeof(Stored)}, kMostBytes);
+  for (int64_t i = 0; i < bytes; i += 64)
+    __builtin_prefetch(static_cast<char*>(work.pooled) + i, 1);
+}
+
 // A bin takes all its channels before the next starts, so each pixel is read as one stream, which
 // the processor fetches ahead.
 template <bool kForward, class Stored>
 void run_box(const Work& given) {
   constexpr int kLanes = math::Native<ComputeOf<Stored>>::kLanes;
   const Work work = given;  // A copy, which no store can alias.
+  fetch_pooled_planes<Stored>(work);
 
   for (int64_t row = 0; row < work.rows.bins; ++row) {
     for (int64_t column = 0; column < work.columns.bins; ++column) {
