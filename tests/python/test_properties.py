@@ -15,9 +15,10 @@ from test_rpn_inv_normalize import MEAN, STD, tiled
 
 @pytest.fixture
 def draws(request):
-    """One generator for each case, so that a failure names a seed."""
+    """One generator for each case. Every backend meets the same cases."""
     count = 60 if request.config.getoption("--full") else 25
-    return [random.Random(f"{request.node.name} {index}") for index in range(count)]
+    name = request.node.callspec.params.get("op", "detection")
+    return [random.Random(f"{name} {index}") for index in range(count)]
 
 
 def scrambled(tensor, rng):
