@@ -116,7 +116,7 @@ def main() -> None:
     options.out.parent.mkdir(parents=True, exist_ok=True)
     if options.image == default:
         print("Photograph: Chelsea the cat, by Stefan van der Walt (CC0)")
-    print(f"Fitting {picture.shape[1]}x{picture.shape[0]} pixels ")
+    print(f"Fitting {picture.shape[1]}x{picture.shape[0]} pixels")
 
     def gaussian() -> nn.Module:
         return myops.nn.Gaussian(sigma=SIGMA)

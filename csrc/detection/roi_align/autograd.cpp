@@ -16,7 +16,6 @@ LinearMap same_call(const char* op, Arguments given, size_t sizes) {
 
 Derivatives of_roi_align(Arguments given) {
   const at::Tensor& input = given[0].toTensor();
-
   return {"RoiAlignBackward",
           same_call("myops::roi_align", given, 2),
           {"myops::_roi_align_backward",

@@ -13,10 +13,6 @@ struct Array {
   void* data;
   int64_t sizes[4];
   int64_t strides[4];
-
-  [[nodiscard]] MYOPS_INLINE int64_t element_count() const {
-    return sizes[0] * sizes[1] * sizes[2] * sizes[3];
-  }
 };
 
 // One call, in either direction: forward reads `map`, and backward reads `pooled`.
