@@ -23,8 +23,8 @@ _myops_find_torch()
 if(MYOPS_TORCH_VERSION VERSION_LESS 2.10)
   message(FATAL_ERROR "myops needs torch 2.10 or newer, but found ${MYOPS_TORCH_VERSION}.")
 endif()
-include(cmake/myopsCuda.cmake)
 include(cmake/myopsActivations.cmake)
+include(cmake/myopsCuda.cmake)
 
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi>")
 add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-undefined-var-template>")
@@ -32,11 +32,11 @@ set(CMAKE_COMPILE_WARNING_AS_ERROR ${MYOPS_WERROR})
 
 # The catalogue: one header for each operator. A C++ build may ask for only some.
 if(NOT DEFINED MYOPS_OPERATORS OR MYOPS_BUILD_PYTHON)
-  set(MYOPS_OPERATORS add celu dyt elu gabor gaussian geglu geglu_tanh quick_gelu sine snake
-      squared_relu swiglu tanh xielu)
+  file(GLOB MYOPS_FORMULAS CONFIGURE_DEPENDS csrc/activations/*.h)
+else()
+  list(TRANSFORM MYOPS_OPERATORS REPLACE ".+" "${PROJECT_SOURCE_DIR}/csrc/activations/\\0.h"
+       OUTPUT_VARIABLE MYOPS_FORMULAS)
 endif()
-list(TRANSFORM MYOPS_OPERATORS REPLACE ".+" "${PROJECT_SOURCE_DIR}/csrc/activations/\\0.h"
-     OUTPUT_VARIABLE MYOPS_FORMULAS)
 
 # Reading torch's headers takes far longer than compiling our code, so the sources that include
 # them are compiled in a few groups.
@@ -48,7 +48,6 @@ endfunction()
 
 add_library(myops SHARED
   csrc/detection/roi_align/cpu.cpp
-  csrc/formula/graph.cpp
   csrc/pointwise/cpu/run.cpp
   csrc/pointwise/cpu/sums.cpp
   csrc/pointwise/cpu/tiling.cpp
@@ -57,9 +56,20 @@ add_library(myops SHARED
 set_target_properties(myops PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 set_source_files_properties(csrc/detection/roi_align/cpu.cpp PROPERTIES
   COMPILE_OPTIONS -ffp-contract=off)
+add_group(graph
+  formula/derivative.cpp
+  formula/graph.cpp
+  formula/header.cpp
+  formula/text.cpp
+  pointwise/evaluator/schedule.cpp
+  pointwise/execution/domain.cpp
+  pointwise/execution/formula.cpp
+  pointwise/execution/routine.cpp
+  pointwise/execution/terms.cpp)
 add_group(autograd
-  pointwise/glue/autograd.cpp
-  pointwise/glue/node.cpp
+  pointwise/autograd/evaluate.cpp
+  pointwise/autograd/kernels.cpp
+  pointwise/autograd/node.cpp
   runtime/destination.cpp
   runtime/tensors.cpp)
 add_group(detection
@@ -68,19 +78,20 @@ add_group(detection
   detection/roi_align/autograd.cpp
   detection/roi_align/operator.cpp
   detection/rpn_inv_normalize/operator.cpp)
-add_group(glue
+add_group(dispatch
   api/invoke.cpp
   pointwise/cuda/run.cpp
-  pointwise/glue/backend.cpp
-  pointwise/glue/call.cpp
-  pointwise/glue/decompose.cpp
-  pointwise/glue/formula.cpp
-  pointwise/glue/kernels.cpp
-  pointwise/glue/library.cpp
-  pointwise/glue/operator.cpp
-  pointwise/glue/registration.cpp
-  pointwise/glue/signature.cpp
-  pointwise/glue/term.cpp)
+  pointwise/dispatch/call.cpp
+  pointwise/dispatch/composite.cpp
+  pointwise/dispatch/kernels.cpp
+  pointwise/dispatch/library.cpp
+  pointwise/dispatch/registration.cpp
+  pointwise/dispatch/user_operators.cpp
+  pointwise/execution/backend.cpp
+  pointwise/execution/decompose.cpp
+  pointwise/execution/job.cpp
+  pointwise/schemas/internal.cpp
+  pointwise/schemas/operator.cpp)
 add_library(myops::myops ALIAS myops)
 
 if(MYOPS_BUILD_TESTS AND "avx2" IN_LIST MYOPS_ISAS)
@@ -88,7 +99,7 @@ if(MYOPS_BUILD_TESTS AND "avx2" IN_LIST MYOPS_ISAS)
   set_source_files_properties(
     csrc/pointwise/cpu/run.cpp csrc/runtime/capability.cpp
     csrc/detection/roi_align/cpu.cpp
-    "${PROJECT_BINARY_DIR}/myops_sources/catalogue_definitions.cpp"
+    "${PROJECT_BINARY_DIR}/myops_sources/myops_definitions.cpp"
     "${PROJECT_BINARY_DIR}/myops_sources/rpn_definitions.cpp"
     PROPERTIES COMPILE_DEFINITIONS MYOPS_WITH_PORTABLE16)
 endif()
@@ -102,10 +113,13 @@ target_include_directories(myops PUBLIC
 
 _myops_add_for_each_isa(myops staging "#include <myops/pointwise/cpu/staging_kernels.h>")
 _myops_add_for_each_isa(myops roi_align "#include <myops/detection/roi_align/cpu_kernels.h>")
-_myops_add_interface(myops "${PROJECT_BINARY_DIR}/generated/myops/operators" ${MYOPS_FORMULAS})
-_myops_add_kernels(myops catalogue catalogue_definitions ${MYOPS_HAS_CUDA} ${MYOPS_FORMULAS})
-_myops_add_kernels(myops rpn rpn_definitions ${MYOPS_HAS_CUDA}
+_myops_add_for_each_isa(myops interpreter
+  "#include <myops/pointwise/evaluator/interpreter_loops.h>")
+_myops_add_formulas(myops myops ${MYOPS_HAS_CUDA} ACCESSOR catalogue_definitions
+  INTERFACE "${PROJECT_BINARY_DIR}/generated/myops/operators" HEADERS ${MYOPS_FORMULAS})
+_myops_add_formulas(myops rpn ${MYOPS_HAS_CUDA} ACCESSOR rpn_definitions HEADERS
   csrc/detection/rpn_inv_normalize/formula.h csrc/detection/rpn_inv_normalize/accumulate.h)
+target_compile_definitions(myops PRIVATE MYOPS_BUILDING_CATALOGUE)
 target_link_libraries(myops PRIVATE myops::torch_cpu INTERFACE myops::torch)
 target_link_options(myops PRIVATE "LINKER:--no-undefined" "LINKER:-z,nodelete")
 _myops_keep_linked(myops)
@@ -136,12 +150,12 @@ write_basic_package_version_file(myopsConfigVersion.cmake COMPATIBILITY SameMajo
 install(TARGETS myops EXPORT myopsTargets LIBRARY DESTINATION lib)
 install(EXPORT myopsTargets NAMESPACE myops:: DESTINATION ${package})
 install(DIRECTORY csrc/ "${PROJECT_BINARY_DIR}/generated/myops/" DESTINATION include/myops
-        FILES_MATCHING PATTERN "*.h" PATTERN "*.cuh" PATTERN python EXCLUDE PATTERN glue EXCLUDE
-        PATTERN detection EXCLUDE)
+        FILES_MATCHING PATTERN "*.h" PATTERN "*.cuh" 
+        REGEX "/csrc/(python|detection|pointwise/(autograd|dispatch|execution|schemas))$" EXCLUDE)
 install(FILES
   "${PROJECT_BINARY_DIR}/myopsConfig.cmake" "${PROJECT_BINARY_DIR}/myopsConfigVersion.cmake"
-  cmake/myopsActivations.cmake cmake/myopsFormula.cmake cmake/myopsKernels.cmake
-  cmake/myopsTorch.cmake cmake/definitions.cpp.in cmake/operator.h.in
+  cmake/myopsActivations.cmake cmake/myopsKernels.cmake cmake/myopsListStructs.cmake
+  cmake/myopsTorch.cmake cmake/myopsWriteSources.cmake cmake/definitions.cpp.in cmake/operator.h.in
   DESTINATION ${package})
 
 if(MYOPS_BUILD_PYTHON)

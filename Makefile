@@ -3,6 +3,7 @@
 #   make test                     GoogleTest and pytest
 #   make test-full                the same, with the exhaustive and huge tests
 #   make bench [SUITES=gaussian]  tables and a plot
+#   make wheel                    a wheel for the torch in .venv, in dist/
 #   make lint                     ruff, mypy, clang-format and clang-tidy
 # MYOPS_CUDA=0 builds for the CPU alone.
 
@@ -15,7 +16,10 @@ export MYOPS_BUILD_DIR ?= build/cmake$(MYOPS_CUDA)
 override IMAGE := $(value IMAGE)
 export IMAGE
 
-.PHONY: demo test test-full bench lint build build-tests clean
+# The demo shows one line for each stage. The other targets show all that their commands print.
+stage = $(if $(filter demo,$(MAKECMDGOALS)),@scripts/stage "$(1)")
+
+.PHONY: wheel demo test test-full bench lint build build-tests clean
 .NOTPARALLEL:
 
 demo: $(VENV)/demo.installed build
@@ -35,9 +39,14 @@ lint: build-tests
 	scripts/lint $(MYOPS_BUILD_DIR)
 
 build: $(VENV)/build.installed
-	$(BIN)/python setup.py --quiet build_ext --inplace
-	@$(BIN)/pip show --quiet myops 2>/dev/null || \
-	  $(BIN)/pip install --quiet --no-build-isolation --no-deps --editable .
+	$(call stage,Compiling myops) $(BIN)/python setup.py --quiet build_ext --inplace
+	@$(BIN)/pip show --quiet myops >/dev/null 2>&1 || scripts/stage "Installing myops" \
+	  $(BIN)/pip install --no-build-isolation --no-deps --editable .
+
+# Its own build folder keeps the tests' extra kernels out of it.
+wheel: $(VENV)/build.installed
+	MYOPS_PIN_TORCH=1 MYOPS_BUILD_DIR=build/wheel$(MYOPS_CUDA) \
+	  $(BIN)/pip wheel --no-build-isolation --no-deps --wheel-dir dist .
 
 build-tests: export CMAKE_ARGS += -DMYOPS_BUILD_TESTS=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
 build-tests: $(VENV)/dev.installed build/googletest build
@@ -47,11 +56,12 @@ build/googletest:
 	scripts/fetch-googletest $@
 
 $(VENV)/%.installed: requirements/%.txt requirements/build.txt | $(BIN)/pip
-	$(BIN)/pip install --requirement $<
+	$(call stage,Installing $<) $(BIN)/pip install --requirement $<
 	@touch $@
 
 $(BIN)/pip:
-	$(PYTHON) -m venv $(VENV)
+	$(call stage,Making $(VENV)) $(PYTHON) -m venv $(VENV)
 
 clean:
-	rm -rf build out python/myops/lib python/myops/include python/myops/*.so python/myops/_build.json
+	rm -rf build dist out python/myops/lib python/myops/include python/myops/*.so python/myops/_build.json \
+	  python/myops/_catalogue.py python/myops/functional.py

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -61,8 +62,20 @@ class CMakeBuild(build_ext):
             subprocess.run(["cmake", *arguments], check=True)
 
 
+def version_and_requirement() -> tuple[str, str]:
+    """A build works with one torch, so a wheel to hand out names that one."""
+    version = re.findall(r"myops VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[0]
+    torch = find_torch() if os.environ.get("MYOPS_PIN_TORCH") == "1" else None
+    if torch is None:
+        return version, "torch>=2.10"
+    release = runpy.run_path(str(torch / "version.py"))["__version__"]
+    return f"{version}+torch{release.replace('+', '.')}", f"torch=={release.partition('+')[0]}"
+
+
+VERSION, REQUIREMENT = version_and_requirement()
 setup(
-    version=re.findall(r"myops VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[0],
+    version=VERSION,
+    install_requires=[REQUIREMENT],
     ext_modules=[Extension("myops._C", sources=[])],
     cmdclass={"build_ext": CMakeBuild},
     setup_requires=[] if find_torch() else ["torch>=2.10"],

@@ -1,4 +1,7 @@
-"""Each operator as people write it in eager PyTorch, with a built-in wherever there is one."""
+"""Each operator as people write it in eager PyTorch, with a built-in wherever there is one.
+
+An operator that is not here is timed against its row in the tests' table.
+"""
 
 import torch
 import torch.nn.functional as F
@@ -11,11 +14,15 @@ def gaussian(x: Tensor, mean: Parameter = 0.0, sigma: Parameter = 1.0) -> Tensor
     return torch.exp(-((x - mean) ** 2) / (2 * sigma**2))
 
 
-def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
+def elu(x: Tensor, alpha: Parameter = 1.0) -> Tensor:
+    if isinstance(alpha, Tensor):
+        return torch.where(x > 0, x, alpha * torch.expm1(x))
     return F.elu(x, alpha)
 
 
-def celu(x: Tensor, alpha: float = 1.0) -> Tensor:
+def celu(x: Tensor, alpha: Parameter = 1.0) -> Tensor:
+    if isinstance(alpha, Tensor):
+        return torch.where(x > 0, x, alpha * torch.expm1(x / alpha))
     return F.celu(x, alpha)
 
 
@@ -23,8 +30,8 @@ def tanh(x: Tensor) -> Tensor:
     return torch.tanh(x)
 
 
-def add(a: Tensor, b: Tensor, alpha: float = 1) -> Tensor:
-    return torch.add(a, b, alpha=alpha)
+def add(a: Tensor, b: Tensor, alpha: Parameter = 1) -> Tensor:
+    return torch.addcmul(a, alpha, b) if isinstance(alpha, Tensor) else torch.add(a, b, alpha=alpha)
 
 
 def sine(x: Tensor, omega: Parameter = 30.0) -> Tensor:

@@ -21,6 +21,7 @@ def compiled(function: Function, backend: Any = "inductor") -> Function:
         argdefs=function.__defaults__,
         closure=function.__closure__,
     )
+    copy.__kwdefaults__ = function.__kwdefaults__
     return torch.compile(copy, fullgraph=True, dynamic=False, backend=backend)
 
 

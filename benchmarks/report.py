@@ -53,10 +53,12 @@ def table(results: list[Result]) -> str:
 
 
 def mean_against_the_faster_peer(results: list[Result]) -> str:
-    speedups = [min(map(result.speedup, result.case.faster)) for result in results]
+    speedups = {r.case.name: min(map(r.speedup, r.case.faster)) for r in results}
+    lowest = min(speedups, key=speedups.__getitem__)
     return (
         f"Against the faster peer of each case: geometric mean "
-        f"{statistics.geometric_mean(speedups):.2f}x (≥ 1.5), lowest {min(speedups):.2f}x (≥ 0.9)."
+        f"{statistics.geometric_mean(speedups.values()):.2f}x, "
+        f"lowest {speedups[lowest]:.2f}x ({lowest})."
     )
 
 

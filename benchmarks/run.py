@@ -2,19 +2,23 @@
 
 import argparse
 import os
+import sys
 from pathlib import Path
 
 os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would log each start and stop.
+sys.path.append(str(Path(__file__).parents[1] / "tests/python"))  # For its tables.
 
 import torch
 
 import report
 import suite_catalogue
 import suite_detection
+import suite_evaluator
 import suite_gaussian
 import suite_inductor
 import suite_kit
 import suite_layouts
+import suite_orders
 import suite_price
 from timing import measure, settle_allocator
 
@@ -22,14 +26,19 @@ SUITES = {
     "gaussian": suite_gaussian.headline,
     "sizes": suite_gaussian.sizes,
     "derivatives": suite_gaussian.higher_derivatives,
+    "orders": suite_orders.every_operator,
+    "physics": suite_orders.physics_informed,
     "catalogue": suite_catalogue.every_operator,
     "built-ins": suite_catalogue.against_built_ins,
     "model": suite_catalogue.converted_model,
     "detection": suite_detection.cases,
     "kit": suite_kit.cases,
+    "evaluator": suite_evaluator.against_compiled,
+    "published": suite_evaluator.published,
     "price": suite_price.cases,
     "layouts": suite_layouts.cases,
     "inductor": suite_inductor.cases,
+    "compiled-models": suite_inductor.models,
 }
 
 
@@ -67,7 +76,7 @@ def main() -> None:
         if not results:
             continue
         text = report.table(results)
-        if name == "catalogue":
+        if name in ("catalogue", "orders", "published"):
             text += f"\n\n{report.mean_against_the_faster_peer(results)}"
         print(f"\n## {name}\n\n{text}", flush=True)
         (options.out / f"{name}.md").write_text(f"{machine}\n\n{text}\n")

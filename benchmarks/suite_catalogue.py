@@ -1,45 +1,44 @@
 """Every operator against the faster of eager and torch.compile, and a converted real model."""
 
 import copy
+import inspect
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 
 import formulas
 import myops
-from pointwise import contest
+from pointwise import Function, contest
+from table import CATALOGUE, TORCH
 from timing import OURS, Case
 
-# Each operator's number of inputs, and the numbers that it is given.
-OPERATORS = {
-    "gaussian": (1, ()),
-    "elu": (1, ()),
-    "celu": (1, ()),
-    "tanh": (1, ()),
-    "add": (2, ()),
-    "sine": (1, ()),
-    "gabor": (2, ()),
-    "snake": (1, (1.3,)),
-    "swiglu": (2, ()),
-    "geglu": (2, ()),
-    "geglu_tanh": (2, ()),
-    "squared_relu": (1, ()),
-    "quick_gelu": (1, ()),
-    "xielu": (1, (0.8, 0.8)),
-    "dyt": (1, (0.5, 1.5, 0.25)),
-}
+# The numbers that an operator is given, where it has no default.
+NUMBERS = {"snake": [1.3], "xielu": [0.8, 0.8], "dyt": [0.5, 1.5, 0.25]}
+
+
+def operators(
+    shape: list[int], dtype: torch.dtype, device: torch.device, learned: bool = False
+) -> Iterator[tuple[str, Function, list[torch.Tensor], list[float]]]:
+    """Each operator of the tests' table: its name, its eager form, inputs and numbers.
+
+    With `learned`, there is a number for each parameter that the eager form takes.
+    """
+    for row in CATALOGUE:
+        eager = getattr(formulas, row.name, None) or row.eager or partial(row.formula, TORCH)
+        numbers = NUMBERS.get(row.name, [])
+        if learned or not hasattr(formulas, row.name):
+            numbers = row.numbers[: len(inspect.signature(eager).parameters) - row.inputs]
+        spread = 0.1 if row.name == "gabor" else 1  # Or its envelope would be zero nearly everywhere.
+        inputs = [spread * torch.randn(shape, dtype=dtype, device=device) for _ in range(row.inputs)]
+        yield row.name, eager, inputs, numbers
 
 
 def every_operator(device: torch.device) -> Iterator[Case]:
-    for name, (inputs, numbers) in OPERATORS.items():
-        for dtype in (torch.float32, torch.bfloat16):
-            # Otherwise its envelope would be zero nearly everywhere.
-            spread = 0.1 if name == "gabor" else 1
-            tensors = [
-                spread * torch.randn(2**20, dtype=dtype, device=device) for _ in range(inputs)
-            ]
-            functions = getattr(myops, name), getattr(formulas, name)
+    for dtype in (torch.float32, torch.bfloat16):
+        for name, eager, tensors, numbers in operators([2**20], dtype, device):
+            functions = getattr(myops, name), lambda *arguments, f=eager: f(*arguments)
             for backward in (False, True):
                 contenders = contest(
                     *functions, (*tensors, *numbers), backward, ("eager", "compile")

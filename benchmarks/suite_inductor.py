@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 import myops
 from pointwise import Function, compiled, forward, forward_and_backward
@@ -31,3 +31,32 @@ def cases(device: torch.device) -> Iterator[Case]:
                 "fused": run(compiled(block, fusing), arguments),
             }
             yield Case(f"{name}(x + bias) + skip, {passes}", contenders)
+
+
+def models(device: torch.device) -> Iterator[Case]:
+    """Compiled with our ELU, against compiled with torch's."""
+
+    def convolutions() -> list[nn.Module]:
+        return [nn.Conv2d(64, 64, 3, padding=1) for _ in range(3)]
+
+    def linears() -> list[nn.Module]:
+        return [nn.Linear(256, 256) for _ in range(3)]
+
+    for name, make, shape in (
+        ("three convolutions", convolutions, [8, 64, 32, 32]),
+        ("MLP", linears, [2048, 256]),
+    ):
+        x = torch.randn(shape, device=device)
+        for backward in (False, True):
+            contenders = {}
+            for who, elu in ((OURS, myops.nn.ELU), ("torch.nn.ELU", nn.ELU)):
+                torch.manual_seed(0)
+                model = nn.Sequential(*(m for layer in make() for m in (layer, elu()))).to(device)
+                run = compiled(lambda x, model=model: model(x))
+                contenders[who] = (forward_and_backward if backward else forward)(run, [x])
+            yield Case(
+                f"{name}, {'forward and backward' if backward else 'inference'}",
+                contenders,
+                {"torch.nn.ELU": 1},
+                setting=torch.enable_grad if backward else torch.no_grad,
+            )

@@ -1,60 +1,101 @@
 # myops_add_activations(<target> [NAMESPACE <name>] FORMULAS <header>...)
 #
-# Makes the shared library <target>, with one operator for each formula header. The namespace
+# Makes the shared library <target>, with one operator for each formula in the headers. The namespace
 # defaults to the target's name. A program that links the target includes <NAMESPACE/NAMESPACE.h>
 # for the functions and modules. CUDA kernels are built if the project has enabled the CUDA
 # language and myops was built with CUDA.
 
-include("${CMAKE_CURRENT_LIST_DIR}/myopsFormula.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/myopsKernels.cmake")
 
-# Writes the C++ interface of the formulas in ARGN into `folder`.
-function(_myops_add_interface library folder)
-  set(umbrella "#pragma once\n\n")
-  foreach(header IN LISTS ARGN)
-    get_filename_component(header "${header}" ABSOLUTE)
-    _myops_read_formula("${header}")
-    _myops_write_interface("${folder}/${name}_operator.h")
-    string(APPEND umbrella "#include \"${name}_operator.h\"\n")
-  endforeach()
-  file(CONFIGURE OUTPUT "${folder}/${library}.h" CONTENT "@umbrella@" @ONLY)
+# An object library that reads the formulas as `target` does. Its objects are never linked.
+function(_myops_add_reader reader target)
+  cmake_parse_arguments(PARSE_ARGV 2 given "" "" "SOURCES;OPTIONS")
+  add_library(${reader} OBJECT EXCLUDE_FROM_ALL ${given_SOURCES})
+  target_include_directories(${reader} PRIVATE "$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>")
+  target_compile_definitions(${reader} PRIVATE "$<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>")
+  target_compile_options(${reader} PRIVATE
+    "$<TARGET_PROPERTY:${target},COMPILE_OPTIONS>" -w -fno-lto ${given_OPTIONS})
+  target_compile_features(${reader} PRIVATE cxx_std_20)
+  set_target_properties(${reader} PROPERTIES UNITY_BUILD OFF CXX_SCAN_FOR_MODULES OFF
+    COMPILE_WARNING_AS_ERROR OFF INTERPROCEDURAL_OPTIMIZATION OFF EXPORT_COMPILE_COMMANDS OFF
+    CXX_CLANG_TIDY "")
 endfunction()
 
-# Adds the kernels of the formulas in ARGN to `target`. Their definitions are returned by a function
-# named `accessor` or, if that is empty, registered in `library` when the target is loaded.
-function(_myops_add_kernels target library accessor with_cuda)
+# Adds the formulas in the HEADERS to `target`, and writes their C++ interface into the folder
+# INTERFACE, if one is given. Their definitions are returned by a function named ACCESSOR or, if
+# there is none, registered in `library` when the target is loaded.
+#
+# The compiler reads the headers during the build: it preprocesses each, myopsListStructs.cmake
+# lists their structs, it states the facts of those, and myopsWriteSources.cmake writes the rest.
+function(_myops_add_formulas target library with_cuda)
+  cmake_parse_arguments(PARSE_ARGV 3 given "" "ACCESSOR;INTERFACE" HEADERS)
   set(sources "${CMAKE_CURRENT_BINARY_DIR}/${target}_sources")
-  set(includes "")
-  set(definitions "")
-  foreach(header IN LISTS ARGN)
+  set(scripts "${CMAKE_CURRENT_FUNCTION_LIST_DIR}")
+  set(headers "")
+  set(stems "")
+  set(texts "")
+  set(written "${sources}/${library}_definitions.cpp" "${sources}/${library}_table.h")
+  if(given_INTERFACE)
+    list(APPEND written "${given_INTERFACE}/${library}.h")
+  endif()
+  foreach(header IN LISTS given_HEADERS)
     get_filename_component(header "${header}" ABSOLUTE)
-    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${header}")
-    _myops_read_formula("${header}")
-    set(include "#include \"${header}\"\n")
-    _myops_add_for_each_isa(${target} ${name}
-      "${include}#include <myops/pointwise/cpu/loop.h>\nMYOPS_DEFINE_CPU_KERNELS(${struct});")
-    if(with_cuda)
-      file(CONFIGURE OUTPUT "${sources}/${name}.cu" @ONLY CONTENT
-        "@include@#include <myops/pointwise/cuda/kernel.cuh>\nMYOPS_DEFINE_CUDA_KERNELS(@struct@);\n")
-      set_source_files_properties("${sources}/${name}.cu" PROPERTIES
-        COMPILE_OPTIONS "${MYOPS_CUDA_FLAGS}")
-      target_sources(${target} PRIVATE "${sources}/${name}.cu")
-    endif()
+    get_filename_component(stem "${header}" NAME_WE)
+    string(MAKE_C_IDENTIFIER "${stem}" stem)
+    while(stem IN_LIST stems)
+      string(APPEND stem _)
+    endwhile()
+    list(APPEND headers "${header}")
+    list(APPEND stems ${stem})
+    list(APPEND texts "${sources}/${stem}.text.cpp")
+    list(APPEND written "${sources}/${stem}.formulas.h")
+    file(CONFIGURE OUTPUT "${sources}/${stem}.text.cpp" @ONLY CONTENT
+      "#include <myops/formula/formula.h>\nmyops_header_begins;\n#include \"@header@\"\n")
 
-    string(SHA256 version "${text}")
-    string(SUBSTRING "${version}" 0 12 version)
-    string(APPEND includes "${include}")
-    string(APPEND definitions "    myops::pointwise::describe<${struct}>(\"${version}\"),\n")
+    set(include "#include \"${stem}.formulas.h\"\n")
+    _myops_add_for_each_isa(${target} ${stem}
+      "${include}#include <myops/pointwise/cpu/loop.h>\nMYOPS_FOR_EACH_FORMULA(MYOPS_DEFINE_CPU_KERNELS)")
+    if(with_cuda)
+      file(CONFIGURE OUTPUT "${sources}/${stem}.cu" @ONLY CONTENT
+        "@include@#include <myops/pointwise/cuda/kernel.cuh>\nMYOPS_FOR_EACH_FORMULA(MYOPS_DEFINE_CUDA_KERNELS)\n")
+      set_source_files_properties("${sources}/${stem}.cu" PROPERTIES
+        COMPILE_OPTIONS "${MYOPS_CUDA_FLAGS}")
+      target_sources(${target} PRIVATE "${sources}/${stem}.cu")
+    endif()
   endforeach()
 
+  set(accessor "${given_ACCESSOR}")
+  set(interface "${given_INTERFACE}")
   set(internal 0)
   if(accessor)
     set(internal 1)
   endif()
   string(MAKE_C_IDENTIFIER "${target}" target_id)
-  configure_file("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/definitions.cpp.in"
-                 "${sources}/${library}_definitions.cpp" @ONLY)
-  target_sources(${target} PRIVATE "${sources}/${library}_definitions.cpp")
+  set(content "")
+  foreach(variable library sources headers stems accessor interface internal target_id)
+    string(APPEND content "set(${variable} [==[${${variable}}]==])\n")
+  endforeach()
+  set(settings "${sources}/${library}_settings.cmake")
+  file(CONFIGURE OUTPUT "${settings}" @ONLY CONTENT "@content@")
+
+  set(reader ${target}_${library})
+  _myops_add_reader(${reader}_text ${target} SOURCES ${texts} OPTIONS -E)
+  add_custom_command(OUTPUT "${sources}/${library}_facts.cpp" VERBATIM
+    COMMAND "${CMAKE_COMMAND}" "-DSETTINGS=${settings}" "-DTEXTS=$<TARGET_OBJECTS:${reader}_text>"
+            -P "${scripts}/myopsListStructs.cmake"
+    DEPENDS ${reader}_text "$<TARGET_OBJECTS:${reader}_text>" "${settings}"
+            "${scripts}/myopsListStructs.cmake"
+    COMMENT "Listing the formulas of ${library}")
+  _myops_add_reader(${reader}_facts ${target} SOURCES "${sources}/${library}_facts.cpp")
+  add_custom_command(OUTPUT "${sources}/${library}_facts.json" BYPRODUCTS ${written} VERBATIM
+    COMMAND "${CMAKE_COMMAND}" "-DSETTINGS=${settings}" "-DOBJECT=$<TARGET_OBJECTS:${reader}_facts>"
+            -P "${scripts}/myopsWriteSources.cmake"
+    DEPENDS ${reader}_facts "$<TARGET_OBJECTS:${reader}_facts>" "${settings}"
+            "${scripts}/myopsWriteSources.cmake" "${scripts}/operator.h.in"
+            "${scripts}/definitions.cpp.in"
+    COMMENT "Writing the sources of ${library}")
+  target_sources(${target} PRIVATE
+    "${sources}/${library}_facts.json" "${sources}/${library}_definitions.cpp")
   target_compile_features(${target} PUBLIC cxx_std_20)
   set_target_properties(${target} PROPERTIES
     CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON CXX_SCAN_FOR_MODULES OFF)
@@ -88,8 +129,8 @@ function(myops_add_activations target)
   endif()
   set(include "${CMAKE_CURRENT_BINARY_DIR}/${target}_include")
   add_library(${target} SHARED)
-  _myops_add_interface(${given_NAMESPACE} "${include}/${given_NAMESPACE}" ${given_FORMULAS})
-  _myops_add_kernels(${target} ${given_NAMESPACE} "" ${with_cuda} ${given_FORMULAS})
+  _myops_add_formulas(${target} ${given_NAMESPACE} ${with_cuda}
+    INTERFACE "${include}/${given_NAMESPACE}" HEADERS ${given_FORMULAS})
   target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${include}>")
   # A mistake in a formula would otherwise be reported once for each of its number types.
   target_compile_options(${target} PRIVATE

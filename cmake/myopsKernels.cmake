@@ -9,6 +9,12 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
 endif()
 set(MYOPS_KERNEL_FLAGS ${_myops_flags} CACHE INTERNAL "")
 set(MYOPS_CUDA_FLAGS -fmad=false CACHE INTERNAL "")
+# The names that torch takes in TORCH_CUDA_ARCH_LIST. A name comes before any that it begins with.
+set(MYOPS_CUDA_ARCH_NAMES
+    Kepler+Tesla=3.7 Kepler=3.5+PTX Maxwell+Tegra=5.3 Maxwell=5.0,5.2+PTX Pascal=6.0,6.1+PTX
+    Volta+Tegra=7.2 Volta=7.0+PTX Turing=7.5+PTX Ampere+Tegra=8.7 Ampere=8.0,8.6+PTX Ada=8.9+PTX
+    Hopper=9.0+PTX Blackwell+Tegra=11.0 Blackwell=10.0,10.3,12.0,12.1+PTX
+    Rubin=10.7+PTX CACHE INTERNAL "")
 set(MYOPS_ISA_FLAGS_baseline "" CACHE INTERNAL "")
 set(MYOPS_ISA_FLAGS_avx2 -mavx2 -mfma -mf16c CACHE INTERNAL "")
 set(MYOPS_ISA_FLAGS_avx512 ${MYOPS_ISA_FLAGS_avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl

@@ -6,6 +6,7 @@ The default photograph, Chelsea the cat, is by Stefan van der Walt, who gave it 
 import argparse
 import math
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -38,7 +39,8 @@ def read_picture(path: Path) -> Tensor:
         image = ImageOps.exif_transpose(file)
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these at 255.
         levels = np.asarray(image, dtype=np.float32)
-        white = max(levels.max(), 1 if image.mode == "F" else 65535)
+        white = levels[np.isfinite(levels)].max(initial=1 if image.mode == "F" else 65535)
+        levels = np.nan_to_num(levels, nan=0, posinf=white, neginf=0)
         image = Image.fromarray((levels.clip(0) * (255 / white)).round().astype(np.uint8))
     image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image.thumbnail((LONGEST_SIDE, LONGEST_SIDE), Image.Resampling.LANCZOS)
@@ -102,6 +104,19 @@ def draw(panels: dict[str, Tensor]) -> Image.Image:
     return sheet
 
 
+def check_writable(path: Path) -> None:
+    """Saves a pixel in that format beside it, so that no fit is lost to a bad name."""
+    if path.is_dir():
+        raise IsADirectoryError("it is a folder")
+    if not path.suffix:
+        raise ValueError("its name needs an extension, such as .png")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.exists():
+        path.open("ab").close()
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        Image.new("RGB", (1, 1)).save(Path(folder, path.name))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     default = Path(__file__).with_name("chelsea.jpg")
@@ -113,7 +128,11 @@ def main() -> None:
         picture = read_picture(options.image.expanduser())
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise SystemExit(f"Cannot read {options.image} as an image: {error}") from None
-    options.out.parent.mkdir(parents=True, exist_ok=True)
+    options.out = options.out.expanduser()
+    try:
+        check_writable(options.out)
+    except (OSError, ValueError, KeyError) as error:  # KeyError: a format that Pillow only reads.
+        raise SystemExit(f"Cannot write {options.out}: {error}") from None
     if options.image == default:
         print("Photograph: Chelsea the cat, by Stefan van der Walt (CC0)")
     print(f"Fitting {picture.shape[1]}x{picture.shape[0]} pixels")

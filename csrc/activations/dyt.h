@@ -6,6 +6,7 @@ namespace myops::activations {
 
 struct DyT {
   static constexpr auto signature = "dyt(x; alpha, weight=1, bias=0)";
+  static constexpr auto description = "weight·tanh(alpha·x) + bias.";
   static constexpr auto initial = "alpha=0.5";
   static constexpr bool zero_absorbs = true;
 

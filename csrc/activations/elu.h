@@ -6,6 +6,8 @@ namespace myops::activations {
 
 struct ELU {
   static constexpr auto signature = "elu(x; alpha=1)";
+  static constexpr auto description = "x if x > 0, else alpha·expm1(x).";
+  static constexpr bool positional_inplace = true;
 
   MYOPS_INLINE static auto apply(auto x, auto alpha) { return where(x > 0, x, alpha * expm1(x)); }
 

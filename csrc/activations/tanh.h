@@ -6,6 +6,7 @@ namespace myops::activations {
 
 struct Tanh {
   static constexpr auto signature = "tanh(x)";
+  static constexpr auto description = "The hyperbolic tangent.";
 
   MYOPS_INLINE static auto apply(auto x) { return tanh(x); }
 

@@ -30,9 +30,16 @@ MYOPS_API const Operator& find_operator(std::string_view name);
 // The name and version of every formula that is loaded, for caches of compiled graphs.
 MYOPS_API std::vector<std::string> formula_keys();
 
+// Adds an operator from a formula's text, or gives the one of that name a new formula. Nothing is
+// compiled.
+MYOPS_API void define_operator(const std::string& library, std::string_view text);
+
+// Returns the names of all pointwise operators. From then on `listener` is told of each new one.
+MYOPS_API std::vector<std::string> watch_operators(void (*listener)(const std::string& name));
+
 // `arguments` are the inputs and then the parameters, in the order of the operator's signature.
 MYOPS_API at::Tensor invoke(const Operator& op, c10::ArrayRef<Parameter> arguments,
-                            Writes writes = Writes::fresh, const at::Tensor& out = {});
+                            Writes writes = Writes::functional, const at::Tensor& out = {});
 
 }  // namespace pointwise
 }  // namespace myops

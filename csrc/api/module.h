@@ -13,9 +13,11 @@
 
 namespace myops::nn {
 
-// Derived has a static `op()`, its `kName` and `kInputs`, and `for_each_parameter(self, visit)`,
+// Derived has a static `op()`, its `kName` and `kInputs`, `leader_of(name)`,
+// and `for_each_parameter(self, visit)`,
 // which calls `visit(name, value, initial, tensor)`. A parameter that follows another has no value,
-// and its initial value is the other's. A tensor is defined only if its parameter is learned.
+// and its initial value is the other's. A tensor is defined only if its parameter is learned, or
+// was given as a tensor. If it is not learned it stays out of archives, as a number does.
 template <class Derived, class Options>
 class ActivationImpl : public torch::nn::Cloneable<Derived> {
  public:
@@ -26,13 +28,16 @@ class ActivationImpl : public torch::nn::Cloneable<Derived> {
     std::vector<std::string> unknown = options.learned_names();
     for_each_parameter([&](const char* name, std::optional<double> value, double /*initial*/,
                            at::Tensor& tensor) {
+      const at::Tensor given = initial_tensor_of(name, value);
+      const bool has_value = value.has_value() || options.initial_tensor(name).defined();
       const auto named = std::remove(unknown.begin(), unknown.end(), name);
-      const bool learned = named != unknown.end() || (options.learns_all() && value.has_value());
+      const bool learned = named != unknown.end() || (options.learns_all() && has_value);
       unknown.erase(named, unknown.end());
       if (!learned) {
-        tensor = at::Tensor();
+        tensor = given.defined() && has_value ? torch::empty_like(given) : at::Tensor();
       } else if (!this->named_parameters(/*recurse=*/false).contains(name)) {
-        tensor = this->register_parameter(name, torch::empty({channels.value_or(1)}));
+        tensor = this->register_parameter(
+            name, given.defined() ? torch::empty_like(given) : torch::empty({channels.value_or(1)}));
       }
     });
     TORCH_CHECK_VALUE(unknown.empty(), Derived::kName, ": learnable names '", unknown.front(),
@@ -44,10 +49,11 @@ class ActivationImpl : public torch::nn::Cloneable<Derived> {
   // Gives each learned parameter its value from the options.
   void reset_parameters() {
     const torch::NoGradGuard no_grad;
-    for_each_parameter(
-        [](const char* /*name*/, auto /*value*/, double initial, at::Tensor& tensor) {
-          if (tensor.defined()) tensor.fill_(initial);
-        });
+    for_each_parameter([&](const char* name, auto value, double initial, at::Tensor& tensor) {
+      if (!tensor.defined()) return;
+      const at::Tensor given = initial_tensor_of(name, value);
+      given.defined() ? tensor.copy_(given) : tensor.fill_(initial);
+    });
   }
 
   void pretty_print(std::ostream& stream) const override {
@@ -58,8 +64,12 @@ class ActivationImpl : public torch::nn::Cloneable<Derived> {
     Derived::for_each_parameter(
         static_cast<const Derived&>(*this),
         [&](const char* name, std::optional<double> value, double, const at::Tensor& tensor) {
-          if (value) next() << name << '=' << *value;
-          if (tensor.defined()) learned += (learned.empty() ? "" : ", ") + std::string(name);
+          if (options.initial_tensor(name).defined()) {
+            next() << name << "=tensor of shape " << tensor.sizes();
+          } else if (value) {
+            next() << name << '=' << *value;
+          }
+          if (this->named_parameters(/*recurse=*/false).contains(name)) learned += (learned.empty() ? "" : ", ") + std::string(name);
         });
     if (!learned.empty()) next() << "learnable={" << learned << '}';
     if (const auto channels = options.channels()) {
@@ -74,17 +84,21 @@ class ActivationImpl : public torch::nn::Cloneable<Derived> {
  protected:
   at::Tensor activate(std::vector<Parameter> arguments) {
     const at::Tensor input = arguments.front().value.toTensor();
-    const std::vector<int64_t> shape = parameter_shape(input);
-    for_each_parameter([&](const char* /*name*/, std::optional<double> value, double /*initial*/,
-                           const at::Tensor& tensor) {
+    if (const auto channels = options.channels()) check_channels(input, *channels);
+    for_each_parameter([&](const char* name, std::optional<double> value, double /*initial*/,
+                           at::Tensor& tensor) {
       if (!tensor.defined()) {
         arguments.emplace_back(value);
-      } else {
-        arguments.emplace_back(shape.size() == 1 ? tensor : tensor.view(shape));
+        return;
       }
+      // `to` moves only what is registered, and what is registered would be saved.
+      const bool strays = tensor.device() != input.device() &&
+                          !this->named_parameters(/*recurse=*/false).contains(name);
+      if (strays) tensor = tensor.to(input.device());
+      arguments.emplace_back(along_dim(tensor, input));
     });
     return pointwise::invoke(Derived::op(), arguments,
-                             options.inplace() ? Writes::in_place : Writes::fresh);
+                             options.inplace() ? Writes::in_place : Writes::functional);
   }
 
  private:
@@ -104,17 +118,28 @@ class ActivationImpl : public torch::nn::Cloneable<Derived> {
     pointwise::invoke(Derived::op(), arguments);
   }
 
-  [[nodiscard]] std::vector<int64_t> parameter_shape(const at::Tensor& input) const {
-    const auto channels = options.channels();
-    if (!channels) return std::vector<int64_t>(input.dim() == 0 ? 0 : 1, 1);
+  // A parameter with no value of its own starts as the one that it follows.
+  [[nodiscard]] at::Tensor initial_tensor_of(const char* name, std::optional<double> value) const {
+    const at::Tensor own = options.initial_tensor(name);
+    return own.defined() || value ? own : options.initial_tensor(Derived::leader_of(name));
+  }
+
+  // Returns the axis that `dim` names.
+  int64_t check_channels(const at::Tensor& input, int64_t channels) const {
     const int64_t axis = options.dim() + (options.dim() < 0 ? input.dim() : 0);
-    TORCH_CHECK_VALUE(axis >= 0 && axis < input.dim() && input.size(axis) == *channels,
-                      Derived::kName, ": expected channels=", *channels,
-                      " along dim=", options.dim(), ", but the input has the shape ",
-                      input.sizes());
-    std::vector<int64_t> shape(input.dim() - axis, 1);
-    shape.front() = *channels;
-    return shape;
+    TORCH_CHECK_VALUE(axis >= 0 && axis < input.dim() && input.size(axis) == channels,
+                      Derived::kName, ": expected channels=", channels, " along dim=", options.dim(),
+                      ", but the input has the shape ", input.sizes());
+    return axis;
+  }
+
+  // One axis lies along `dim`. More axes broadcast as they are.
+  [[nodiscard]] at::Tensor along_dim(const at::Tensor& tensor, const at::Tensor& input) const {
+    if (tensor.dim() != 1) return tensor;
+    if (tensor.size(0) == 1) return input.dim() == 0 ? tensor.squeeze(0) : tensor;
+    std::vector<int64_t> shape(input.dim() - check_channels(input, tensor.size(0)), 1);
+    shape.front() = tensor.size(0);
+    return shape.size() == 1 ? tensor : tensor.view(shape);
   }
 };
 
@@ -124,7 +149,7 @@ Writes functional_writes(const char* name, const Options& options) {
   TORCH_CHECK_VALUE(!options.learnable(), name,
                     ": a functional form cannot learn. Use the module, or pass tensors to the "
                     "plain function");
-  return options.inplace() ? Writes::in_place : Writes::fresh;
+  return options.inplace() ? Writes::in_place : Writes::functional;
 }
 
 }  // namespace myops::nn

@@ -1,8 +1,11 @@
 // What the Options of every activation module have besides the parameters' values.
 #pragma once
 
+#include <myops/api/invoke.h>
+
 #include <cstdint>
 #include <initializer_list>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -52,12 +55,31 @@ class ActivationOptions {
   }
   [[nodiscard]] bool inplace() const { return inplace_; }
 
+  // The tensor that a parameter was given in place of a number, or else an undefined one.
+  [[nodiscard]] at::Tensor initial_tensor(const std::string& name) const {
+    const auto found = initial_tensors_.find(name);
+    return found == initial_tensors_.end() ? at::Tensor() : found->second;
+  }
+
+  [[nodiscard]] Parameter value_of(const char* name, std::optional<double> number) const {
+    const at::Tensor tensor = initial_tensors_.empty() ? at::Tensor() : initial_tensor(name);
+    return tensor.defined() ? Parameter(tensor) : Parameter(number);
+  }
+
  private:
   friend Options;
   ActivationOptions() = default;
 
   Options& self() { return static_cast<Options&>(*this); }
 
+  Options& initial_tensor(const char* name, const at::Tensor& value) {
+    TORCH_CHECK_VALUE(value.defined() && value.is_floating_point(), "myops: the initial value of ",
+                      name, " must be a number or a floating-point tensor");
+    initial_tensors_[name] = value.detach().clone();
+    return self();
+  }
+
+  std::map<std::string, at::Tensor> initial_tensors_;
   bool learns_all_ = false;
   std::vector<std::string> learned_names_;
   std::optional<int64_t> channels_;

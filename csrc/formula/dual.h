@@ -39,7 +39,12 @@ struct Dual {
   template <class Primitive>
   [[nodiscard]] MYOPS_INLINE auto apply() const {
     const auto y = value.template apply<Primitive>();
-    return dual<Level>(y, tangent::scale(tangent, Primitive::slope(value, y)));
+    const auto slope = Primitive::slope(value, y);
+    if constexpr (tangent::IsZero<std::remove_const_t<decltype(slope)>>) {
+      return y;
+    } else {
+      return dual<Level>(y, tangent::scale(tangent, slope));
+    }
   }
 };
 

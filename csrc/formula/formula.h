@@ -10,10 +10,17 @@
 //   Slope          a struct whose apply(result, parameters...) is the derivative. Autograd then
 //                  keeps the result in place of the input, within the Slope's own `domain`
 //   builtin        the ATen operator that serves integer and complex tensors
-//   fused_orders   the highest derivative in the input that gets a kernel, if not 4
+//   fused_orders   the highest derivative in the input that is compiled, if not 4. With -1 nothing
+//                  is, not even the value, and the evaluator runs the formula
 //   initial        its module's values for parameters with no default, as in "alpha=1"
 //   channel_dim    the default `dim` of its module, if not -1
+//
+// The catalogue's formulas also have, for Python:
+//
+//   description          the docstring
+//   positional_inplace   true if the module takes `inplace` by position, as its namesake does
 #pragma once
 
+#include <myops/formula/custom_gradient.h>
 #include <myops/formula/functions.h>
 #include <myops/formula/real.h>

@@ -80,7 +80,13 @@ MYOPS_INLINE auto power(Number auto x) {
   }
 }
 
-// The relative error is at most (2 + 2 |exponent * log base|) epsilon.
+MYOPS_INLINE auto pow_slope_in_base(auto x, auto n) {
+  return where((n == 0) & (x == 0), 0, n * pow(x, n - 1));
+}
+MYOPS_INLINE auto pow_slope_in_exponent(auto x, auto n, auto y) {
+  return where((x == 0) & (n >= 0), 0, y * log(x));
+}
+
 template <class A, class B>
   requires AnyDual<A, B>
 MYOPS_INLINE auto pow(A base, B exponent) {
@@ -89,8 +95,18 @@ MYOPS_INLINE auto pow(A base, B exponent) {
   const auto x = one * value_at<L>(base);
   const auto n = one * value_at<L>(exponent);
   const auto y = pow(x, n);
-  return chain(y, base, where((n == 0) & (x == 0), 0, n * pow(x, n - 1)),  //
-               exponent, where((x == 0) & (n >= 0), 0, y * log(x)));
+  return chain(y, base, pow_slope_in_base(x, n), exponent, pow_slope_in_exponent(x, n, y));
+}
+
+// How many times fmod took b out of a to leave `rest`.
+MYOPS_INLINE auto fmod_quotient(auto a, auto b, auto rest) { return round((a - rest) / b); }
+
+template <class A, class B>
+  requires AnyDual<A, B>
+MYOPS_INLINE auto fmod(A a, B b) {
+  constexpr int L = kTopLevel<A, B>;
+  const auto rest = fmod(value_at<L>(a), value_at<L>(b));
+  return chain(rest, a, 1.0, b, -fmod_quotient(value_at<L>(a), value_at<L>(b), rest));
 }
 
 }  // namespace myops::formula

@@ -2,14 +2,14 @@
 #pragma once
 
 #include <myops/formula/math/basics.h>
-#include <myops/formula/math/logarithm.h>
+#include <myops/formula/math/power.h>
 
 namespace myops::formula {
 
 // With kZeroAbsorbs, a zero factor or numerator gives zero even beside an infinity or a NaN.
-// With kMayGiveUp, a short cut may give NaN, because the kernel will then evaluate again without
-// it.
-template <class V, bool kZeroAbsorbs = false, bool kMayGiveUp = false>
+// With kShortCuts, a quicker method may give NaN, because the loop then computes again without it.
+// With kSubnormals, the primitives do not flush their results to zero.
+template <class V, bool kZeroAbsorbs = false, bool kShortCuts = false, bool kSubnormals = false>
 struct Real {
   static constexpr int kLevel = 0;
 
@@ -30,7 +30,11 @@ struct Real {
 
   template <class Primitive>
   [[nodiscard]] MYOPS_INLINE Real apply() const {
-    return Primitive::compute(lanes);
+    if constexpr (kSubnormals) {
+      return Primitive::compute_with_subnormals(lanes);
+    } else {
+      return Primitive::compute(lanes);
+    }
   }
 
   MYOPS_INLINE friend Real operator+(Real a, Real b) { return a.lanes + b.lanes; }
@@ -47,7 +51,7 @@ struct Real {
     return quotient;
   }
   MYOPS_INLINE friend Real quick_divide(Real a, Real b) {
-    if constexpr (!kMayGiveUp) return a / b;
+    if constexpr (!kShortCuts) return a / b;
     const V reciprocal = 1 / b.lanes;
     return a.lanes * mul_add(reciprocal, 0, reciprocal);  // NaN if the reciprocal overflowed.
   }
@@ -62,7 +66,14 @@ struct Real {
   MYOPS_INLINE friend Real where(Condition c, Real a, Real b) {
     return select(c.mask, a.lanes, b.lanes);
   }
-  MYOPS_INLINE friend Real pow(Real a, Real b) { return math::pow(a.lanes, b.lanes); }
+  MYOPS_INLINE friend Real pow(Real a, Real b) {
+    if constexpr (kSubnormals) {
+      return math::lane_by_lane<math::LibraryPow>(a.lanes, b.lanes);
+    } else {
+      return math::pow(a.lanes, b.lanes);
+    }
+  }
+  MYOPS_INLINE friend Real fmod(Real a, Real b) { return math::fmod(a.lanes, b.lanes); }
 };
 
 }  // namespace myops::formula

@@ -1,5 +1,4 @@
-// A formula as data. Running it on Symbols records a graph, which can be differentiated to any
-// order and evaluated with PyTorch's own operators.
+// Running a formula on Symbols records its graph, one Step for each operation.
 #pragma once
 
 #include <myops/formula/vec.h>
@@ -23,14 +22,23 @@ enum class Operation : uint8_t {
   logical_and,
   logical_or,
   logical_not,
-  where,
+  where,  // a if c, or else b.
+  fmod,
+  stop_gradient,
+  // The value of a. Its gradient goes, not to a, but along the list of routes that begins at b.
+  custom_gradient,
+  route,  // The step a gets the gradient that the step b computes. c is the next route, if any.
+  // In what a route computes, these stand for the custom_gradient step's gradient and its value.
+  incoming,
+  own_result,
+  type_index,  // The result's ElementType as a number, which chooses among constants.
 };
 
 struct Step {
   Operation operation;
   int a = -1, b = -1, c = -1;  // The earlier steps that this one reads.
   double value = 0;            // A constant, or an argument's position.
-  const char* primitive = "";
+  int primitive = 0;           // A row of the table of primitives.
 };
 
 // Appends to the graph that this thread is recording, and returns the step's place in it.
@@ -61,7 +69,7 @@ struct Symbol {
 
   template <class Primitive>
   [[nodiscard]] Symbol apply() const {
-    return Step{.operation = Operation::primitive, .a = step, .primitive = Primitive::kName};
+    return Step{.operation = Operation::primitive, .a = step, .primitive = Primitive::kRow};
   }
 
   friend Symbol operator+(Symbol a, Symbol b) { return Step{Operation::add, a.step, b.step}; }
@@ -70,6 +78,10 @@ struct Symbol {
   friend Symbol operator/(Symbol a, Symbol b) { return Step{Operation::divide, a.step, b.step}; }
   friend Symbol operator-(Symbol a) { return a * -1; }
   friend Symbol pow(Symbol a, Symbol b) { return Step{Operation::power, a.step, b.step}; }
+  friend Symbol fmod(Symbol a, Symbol b) { return Step{Operation::fmod, a.step, b.step}; }
+  friend Symbol detach(Symbol a) { return Step{Operation::stop_gradient, a.step}; }
+  // Only the evaluator and decompositions know it, so such a formula has fused_orders = -1.
+  friend Symbol type_index(Symbol /*any*/) { return Step{Operation::type_index}; }
   friend Symbol where(Condition c, Symbol a, Symbol b) {
     return Step{Operation::where, a.step, b.step, c.step};
   }

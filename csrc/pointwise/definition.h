@@ -1,5 +1,5 @@
-// All that the glue knows of an operator: a few strings and tables of kernel pointers. It includes
-// no torch header, so an operator's own sources compile in seconds.
+// All that the engine knows of a formula's header: a few strings and tables of pointers to loops.
+// It includes no torch header, so an operator's own sources compile in seconds.
 #pragma once
 
 #include <myops/formula/symbol.h>
@@ -17,9 +17,10 @@ struct FormulaDefinition {
   bool zero_absorbs;
 };
 
-struct Definition {
+// The tag changes with the layout of this or of anything that a loop reads, so that a library built
+// for another cannot register.
+struct [[gnu::abi_tag("v2")]] Definition {
   const char* signature;
-  const char* version;  // Changes whenever the formula does.
   const char* builtin;
   FormulaDefinition formula;
   FormulaDefinition slope;

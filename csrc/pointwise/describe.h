@@ -27,10 +27,9 @@ constexpr FormulaDefinition describe_formula(std::integer_sequence<int, kPositio
 }
 
 template <class Formula>
-constexpr Definition describe(const char* version) {
+constexpr Definition describe() {
   constexpr std::make_integer_sequence<int, Traits<Formula>::kArguments> kPositions;
   Definition definition{Formula::signature,
-                        version,
                         "",
                         describe_formula<Formula>(kPositions),
                         {},

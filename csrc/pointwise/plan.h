@@ -8,23 +8,23 @@
 
 namespace myops::pointwise {
 
-inline constexpr int kMaxArguments = 16;
-inline constexpr int kMaxSources = kMaxArguments + 1;  // The arguments, then a factor.
-inline constexpr int kMaxOperands = kMaxSources + kMaxArguments;
 inline constexpr int kMaxRank = 10;  // After merging the axes that can be merged.
 
-// The fused kernels of a formula. All but `value` multiply their results by a factor, which is
-// the incoming gradient.
-enum class Kernel : uint8_t {
+// A formula with more arguments has no compiled loops: they would overflow a CUDA launch.
+inline constexpr int kMaxLoopArguments = 16;
+
+// What a compiled loop computes. All but `value` multiply their results by a factor, which is the
+// incoming gradient.
+enum class LoopKind : uint8_t {
   value,
   input_gradients,  // One result for each input.
   all_gradients,    // One result for each input and parameter.
   order0,           // From here on, derivatives of one order in the only input.
-  order2,
+  order2,           // From here on, only on CUDA. On the CPU the evaluator takes them.
   order3,
   order4,
 };
-inline constexpr int kKernelCount = 7;
+inline constexpr int kLoopKindCount = 7;
 
 struct Operand {
   void* data;     // Null for a number, and for a result that nobody wants.
@@ -37,13 +37,13 @@ struct Operand {
 // Axis 0 varies fastest. A tensor operand has the type `storage`, or the type that is computed in.
 // A summed result always has the latter.
 struct Plan {
-  Kernel kernel;
   ElementType storage;
   int rank;  // At least 2.
   int64_t sizes[kMaxRank];
   int sources;
   int results;
-  Operand operands[kMaxOperands];  // The sources, then the results.
+  Operand* operands;  // The sources, then the results.
+  bool is_derivative;
 
   [[nodiscard]] MYOPS_INLINE int operand_count() const { return sources + results; }
   [[nodiscard]] MYOPS_INLINE int64_t element_count() const {

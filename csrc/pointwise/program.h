@@ -1,4 +1,5 @@
-// What each fused kernel computes for one set of lanes. The CPU and CUDA loops share it.
+// What each compiled loop computes for one set of lanes, on the CPU and on CUDA. Dual numbers give
+// the derivatives.
 #pragma once
 
 #include <myops/formula/formula.h>
@@ -9,20 +10,20 @@
 
 namespace myops::pointwise {
 
-template <class Formula, Kernel kKernel>
+template <class Formula, LoopKind kKind>
 struct Program {
   using Facts = Traits<Formula>;
   static constexpr int kArguments = Facts::kArguments;
-  static constexpr bool kScaled = kKernel != Kernel::value;
-  static constexpr bool kFirstOrder = kKernel < Kernel::order2;
+  static constexpr bool kScaled = kKind != LoopKind::value;
+  static constexpr bool kFirstOrder = kKind < LoopKind::order2;
   static constexpr bool kGradients =
-      kKernel == Kernel::input_gradients || kKernel == Kernel::all_gradients;
-  // The kernels of a training step whose parameters are fixed.
+      kKind == LoopKind::input_gradients || kKind == LoopKind::all_gradients;
+  // The loops of a training step whose parameters are fixed.
   static constexpr bool kHasDenseBody =
-      kKernel == Kernel::value || kKernel == Kernel::input_gradients;
+      kKind == LoopKind::value || kKind == LoopKind::input_gradients;
   static constexpr int kSources = kArguments + (kScaled ? 1 : 0);
-  static constexpr int kResults = kKernel == Kernel::all_gradients     ? kArguments
-                                  : kKernel == Kernel::input_gradients ? Facts::kInputs
+  static constexpr int kResults = kKind == LoopKind::all_gradients     ? kArguments
+                                  : kKind == LoopKind::input_gradients ? Facts::kInputs
                                                                        : 1;
 
   MYOPS_INLINE static constexpr bool is_parameter(int operand) {
@@ -31,11 +32,10 @@ struct Program {
   }
 
   // The results before the factor is applied.
-  template <bool kZeroAbsorbs = false, class V>
+  template <class V>
   MYOPS_INLINE static void evaluate(const V* arguments, V* results) {
-    constexpr bool kMayGiveUp = Facts::kZeroAbsorbs && !kZeroAbsorbs && kKernel == Kernel::value;
-    evaluate<formula::Real<V, kZeroAbsorbs, kMayGiveUp>>(
-        arguments, results, std::make_integer_sequence<int, kArguments>{});
+    constexpr bool kShortCuts = Facts::kZeroAbsorbs && kKind == LoopKind::value;
+    evaluate<formula::Real<V, false, kShortCuts>>(arguments, results, Positions{});
   }
 
   template <class V>
@@ -43,11 +43,11 @@ struct Program {
     V sum = results[0];
     MYOPS_UNROLL
     for (int r = 1; r < kResults; ++r) sum = sum + results[r];
-    return may_hold_nan(sum);
+    return may_hold_nan(nan_if_spoilt(sum));
   }
 
-  // Where a result is NaN and no argument is, evaluates again with a zero that absorbs, one Part
-  // of V at a time. The cold call gets copies, so that the caller's values can stay in registers.
+  // Where a result is spoilt and no argument is NaN, computes it again with care, one Part of V at
+  // a time. The cold call gets copies, so that the caller's values can stay in registers.
   template <class Part, class V>
   MYOPS_INLINE static void repair(const V* arguments, V* results) {
     typename V::Element spilled[(kArguments + kResults) * V::kLanes];
@@ -55,14 +55,25 @@ struct Program {
     for (int a = 0; a < kArguments; ++a) arguments[a].store(spilled + a * V::kLanes);
     MYOPS_UNROLL
     for (int r = 0; r < kResults; ++r) results[r].store(spilled + (kArguments + r) * V::kLanes);
-    repair_rows<Part>(spilled, V::kLanes);
+    {
+      [[maybe_unused]] const instructions::KeepSubnormals<Facts::kMayUnderflow> keep;
+      repair_rows<Part>(spilled, V::kLanes);
+    }
     MYOPS_UNROLL
     for (int r = 0; r < kResults; ++r) results[r] = V::load(spilled + (kArguments + r) * V::kLanes);
   }
 
  private:
+  using Positions = std::make_integer_sequence<int, kArguments>;
+
+  // Flushing a subnormal number can also make an infinity, as in log(exp(x)).
+  template <class V>
+  MYOPS_INLINE static V nan_if_spoilt(V result) {
+    return Facts::kMayUnderflow ? result * 0 : result;
+  }
+
   static constexpr int kOrder =
-      kKernel >= Kernel::order2 ? 2 + static_cast<int>(kKernel) - static_cast<int>(Kernel::order2)
+      kKind >= LoopKind::order2 ? 2 + static_cast<int>(kKind) - static_cast<int>(LoopKind::order2)
                                 : 0;
 
   template <class V>
@@ -75,10 +86,12 @@ struct Program {
         clean = clean & ~math::is_nan(arguments[a]);
       }
       V limits[kResults];
-      evaluate<true>(arguments, limits);
+      evaluate<formula::Real<V, Facts::kZeroAbsorbs, false, Facts::kMayUnderflow>>(
+          arguments, limits, Positions{});
       for (int r = 0; r < kResults; ++r) {
         auto* row = rows + (kArguments + r) * length;
-        select(clean & math::is_nan(V::load(row)), limits[r], V::load(row)).store(row);
+        const V result = V::load(row);
+        select(clean & math::is_nan(nan_if_spoilt(result)), limits[r], result).store(row);
       }
     }
   }
@@ -141,19 +154,19 @@ struct Program {
   }
 };
 
-// Builds a backend's table: `Entry<Program>::make()` for each kernel that the formula has.
+// Builds a backend's table: `Entry<Program>::make()` for each loop that the formula has.
 template <class Formula, class Table, template <class> class Entry, int kIndex = 0>
 constexpr Table tabulate(Table table = {}) {
-  if constexpr (kIndex == kKernelCount) {
+  if constexpr (kIndex == Table::kKinds) {
     return table;
   } else {
-    constexpr auto kKernel = static_cast<Kernel>(kIndex);
-    if constexpr (Traits<Formula>::has(kKernel)) {
-      table.formula[kIndex] = Entry<Program<Formula, kKernel>>::make();
+    constexpr auto kKind = static_cast<LoopKind>(kIndex);
+    if constexpr (Traits<Formula>::has(kKind)) {
+      table.formula[kIndex] = Entry<Program<Formula, kKind>>::make();
     }
     if constexpr (HasSlope<Formula>) {
-      if constexpr (Traits<SlopeOf<Formula>>::has(kKernel)) {
-        table.slope[kIndex] = Entry<Program<SlopeOf<Formula>, kKernel>>::make();
+      if constexpr (Traits<SlopeOf<Formula>>::has(kKind)) {
+        table.slope[kIndex] = Entry<Program<SlopeOf<Formula>, kKind>>::make();
       }
     }
     return tabulate<Formula, Table, Entry, kIndex + 1>(table);

@@ -1,18 +1,10 @@
 // What the engine reads from a formula's struct at compile time.
 #pragma once
 
+#include <myops/formula/signature.h>
 #include <myops/pointwise/plan.h>
 
 namespace myops::pointwise {
-
-// How many names a signature lists before `end`, which is ';' for its inputs or ')' for all.
-constexpr int count_names(const char* signature, char end) {
-  int count = 1;
-  for (; *signature != end && *signature != ')' && *signature != '\0'; ++signature) {
-    if (*signature == ',' || *signature == ';') ++count;
-  }
-  return count;
-}
 
 template <class Formula>
 concept HasSlope = requires { typename Formula::Slope; };
@@ -26,36 +18,45 @@ struct SlopeOf : Formula::Slope {
 
 template <class Formula>
 struct Traits {
-  static constexpr int kInputs = count_names(Formula::signature, ';');
-  static constexpr int kArguments = count_names(Formula::signature, ')');
+  static constexpr int kInputs = formula::Signature(Formula::signature).inputs;
+  static constexpr int kArguments = formula::Signature(Formula::signature).size;
   static constexpr bool kZeroAbsorbs = requires { requires Formula::zero_absorbs; };
   static constexpr bool kIsSlope = requires { Formula::is_slope; };
 
-  static_assert(kArguments <= kMaxArguments, "myops: a formula takes at most 16 arguments");
+  // Whether a result that was flushed to 0 might spoil another. In the catalogue, tests rule it out.
+#ifdef MYOPS_BUILDING_CATALOGUE
+  static constexpr bool kMayUnderflow = false;
+#else
+  static constexpr bool kMayUnderflow = true;
+#endif
+  static constexpr bool kRepairs = kZeroAbsorbs || kMayUnderflow;
+
   static_assert(!HasSlope<Formula> || kInputs == 1, "myops: a Slope needs a formula of one input");
 
   // A large formula's nested derivatives take long to compile, so it may state a lower order.
-  static constexpr int highest_fused_order() {
-    if constexpr (requires { Formula::fused_orders; }) {
+  static constexpr int highest_order() {
+    if constexpr (kArguments > kMaxLoopArguments) {
+      return -1;
+    } else if constexpr (requires { Formula::fused_orders; }) {
       return Formula::fused_orders;
     } else {
       return kIsSlope ? 3 : 4;
     }
   }
 
-  static constexpr bool has(Kernel kernel) {
-    switch (kernel) {
-      case Kernel::value:
-        return !kIsSlope;
-      case Kernel::input_gradients:
-        return highest_fused_order() >= 1;
-      case Kernel::all_gradients:
-        return !kIsSlope && kArguments > kInputs && highest_fused_order() >= 1;
-      case Kernel::order0:
-        return kIsSlope;
+  static constexpr bool has(LoopKind kind) {
+    switch (kind) {
+      case LoopKind::value:
+        return !kIsSlope && highest_order() >= 0;
+      case LoopKind::input_gradients:
+        return highest_order() >= 1;
+      case LoopKind::all_gradients:
+        return !kIsSlope && kArguments > kInputs && highest_order() >= 1;
+      case LoopKind::order0:
+        return kIsSlope && highest_order() >= 0;
       default:
-        return kInputs == 1 && 2 + static_cast<int>(kernel) - static_cast<int>(Kernel::order2) <=
-                                   highest_fused_order();
+        return kInputs == 1 &&
+               2 + static_cast<int>(kind) - static_cast<int>(LoopKind::order2) <= highest_order();
     }
   }
 };

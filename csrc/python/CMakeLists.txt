@@ -24,5 +24,14 @@ endforeach()
 string(SUBSTRING "${isa_flags}" 2 -1 isa_flags)
 configure_file("${PROJECT_SOURCE_DIR}/cmake/build.json.in" _build.json @ONLY)
 
+# The catalogue's functions and modules are written out, so that editors and mypy see them.
+set(facts "${PROJECT_BINARY_DIR}/myops_sources/myops_facts.json")
+set(writer "${PROJECT_SOURCE_DIR}/python/myops/_source.py")
+set(catalogue "${CMAKE_CURRENT_BINARY_DIR}/functional.py" "${CMAKE_CURRENT_BINARY_DIR}/_catalogue.py")
+add_custom_command(OUTPUT ${catalogue} VERBATIM DEPENDS myops "${facts}" "${writer}"
+  COMMAND "${Python_EXECUTABLE}" -I "${writer}" "${facts}" "${CMAKE_CURRENT_BINARY_DIR}")
+target_sources(_C PRIVATE ${catalogue})
+
+install(FILES ${catalogue} DESTINATION .)
 install(TARGETS _C LIBRARY DESTINATION .)
 install(FILES "${CMAKE_CURRENT_BINARY_DIR}/_build.json" DESTINATION .)

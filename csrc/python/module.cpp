@@ -1,6 +1,8 @@
-// The only code that sees Python: build facts, and a call path without torch.ops' overhead.
+// The only code that sees Python: build facts, formulas as text, and a call path without torch.ops' overhead.
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <myops/api/invoke.h>
+#include <myops/formula/text.h>
+#include <myops/pointwise/schemas/operator.h>
 #include <myops/runtime/capability.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -72,6 +74,60 @@ py::object make_caller(const std::string& name, Py_ssize_t inputs, int writes) {
   return py::reinterpret_steal<py::object>(PyCFunction_New(&method, callee.ptr()));
 }
 
+// The name, how many inputs there are, and each argument's name and default.
+py::tuple read_signature(const std::string& text) {
+  const formula::Signature signature(text);
+  py::list arguments;
+  for (const auto& [name, default_value, same_as] : std::span(signature.arguments, signature.size)) {
+    arguments.append(py::make_tuple(name, default_value));
+  }
+  return py::make_tuple(signature.name, signature.inputs, arguments);
+}
+
+std::string text_of(const std::string& name) {
+  return to_text(pointwise::find_operator(name).formula().description);
+}
+
+// The overloads' names, for each Writes, by whether some parameters are tensors and some numbers.
+std::map<std::pair<bool, bool>, std::vector<std::string>> overloads_of(const std::string& name) {
+  const pointwise::Operator& op = pointwise::find_operator(name);
+  std::map<std::pair<bool, bool>, std::vector<std::string>> names;
+  for (const bool tensors : {false, true}) {
+    for (const bool numbers : {false, true}) {
+      for (const Writes writes : {Writes::functional, Writes::in_place, Writes::out}) {
+        names[{tensors, numbers}].push_back(op.choose(tensors, numbers, writes).name());
+      }
+    }
+  }
+  return names;
+}
+
+// Each clause: a position, a limit, and whether values below, at and above it are admitted.
+py::list domain_of(const std::string& name) {
+  py::list clauses;
+  for (const pointwise::Constraint& clause : pointwise::find_operator(name).formula().domain) {
+    clauses.append(py::make_tuple(clause.position, clause.limit, clause.admits_less,
+                                  clause.admits_equal, clause.admits_greater));
+  }
+  return clauses;
+}
+
+// Also for the operators that there already are.
+void for_each_operator(const py::function& callback) {
+  static py::handle listener;
+  listener = callback.inc_ref();
+  for (const std::string& name : pointwise::watch_operators([](const std::string& added) {
+         const py::gil_scoped_acquire gil;
+         try {
+           listener(added);
+         } catch (py::error_already_set& error) {  // A library is loading, and cannot fail.
+           error.discard_as_unraisable(added.c_str());
+         }
+       })) {
+    callback(name);
+  }
+}
+
 }  // namespace
 }  // namespace myops
 
@@ -80,5 +136,18 @@ PYBIND11_MODULE(_C, module) {
   module.def("cap_cpu_capability", torch::wrap_pybind_function(myops::cap_cpu_capability));
   module.def("built_with_cuda", myops::built_with_cuda);
   module.def("formula_keys", myops::pointwise::formula_keys);
+  module.def("read_signature", torch::wrap_pybind_function(myops::read_signature));
+  module.def("overloads_of", torch::wrap_pybind_function(myops::overloads_of));
+  module.def("domain_of", torch::wrap_pybind_function(myops::domain_of));
+  module.def("text_of", torch::wrap_pybind_function(myops::text_of));
+  module.def("canonical_text", torch::wrap_pybind_function([](const std::string& text) {
+               return to_text(myops::formula::parse(text));
+             }));
+  module.def("header_of",
+             torch::wrap_pybind_function([](const std::string& text, const std::string& name) {
+               return to_header(myops::formula::parse(text), name);
+             }));
+  module.def("define_operator", torch::wrap_pybind_function_no_gil(myops::pointwise::define_operator));
+  module.def("for_each_operator", myops::for_each_operator);
   module.def("make_caller", torch::wrap_pybind_function(myops::make_caller));
 }

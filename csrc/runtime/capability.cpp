@@ -1,5 +1,6 @@
 #include <c10/util/Exception.h>
 #include <myops/runtime/capability.h>
+#include <strings.h>
 
 #include <algorithm>
 #include <array>
@@ -27,7 +28,8 @@ Isa best_isa() {
 
 Isa capped_by(const char* name) {
   if (name == nullptr || *name == '\0') return best_isa();
-  const auto cap = static_cast<Isa>(std::ranges::find(kNames, name) - kNames.begin());
+  const auto is_named = [&](std::string_view known) { return strcasecmp(known.data(), name) == 0; };
+  const auto cap = static_cast<Isa>(std::ranges::find_if(kNames, is_named) - kNames.begin());
 #ifdef MYOPS_WITH_PORTABLE16
   if (cap == Isa::portable16) return best_isa() >= Isa::avx2 ? cap : Isa::baseline;
 #endif

@@ -5,9 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 
-from myops import _integration
+from myops._torch import integration
 
 _OPS = torch.ops.myops
 
@@ -19,7 +18,7 @@ def _batch_rpn(_info: Any, axes: Any, deltas: Tensor, *numbers: Any) -> tuple[Te
 
 
 def _batch_pooling(
-    op: OpOverload, info: Any, axes: Any, x: Tensor, boxes: Tensor, *settings: Any
+    op: Any, info: Any, axes: Any, x: Tensor, boxes: Tensor, *settings: Any
 ) -> tuple[Tensor, int]:
     """Samples that share their boxes become more channels. Others are run one by one."""
     if axes[1] is None:
@@ -37,7 +36,10 @@ def _batch_pooling(
 
 def _roi_align_in_onnx(
     input: Tensor, rois: Tensor, scale: float, height: int, width: int, ratio: int, aligned: bool
-) -> Tensor:
+) -> Any:
+    # The table that holds this rule serves other tracers too, and to them the result is zeros.
+    if not torch.onnx.is_in_onnx_export():
+        return NotImplemented
     features = input.to(torch.promote_types(input.dtype, torch.float32))
     pooled = torch.onnx.ops.symbolic(
         "RoiAlign",
@@ -57,5 +59,5 @@ def _roi_align_in_onnx(
 
 for _op in (_OPS.roi_align.default, _OPS._roi_align_backward.default):
     torch.library.register_vmap(_op, functools.partial(_batch_pooling, _op))
-_integration.add_decompositions([_OPS.rpn_inv_normalize.default])
-_integration.add_export_rules({_OPS.roi_align.default: _roi_align_in_onnx})
+integration.add_export_rules(integration.add_decompositions([_OPS.rpn_inv_normalize.default]))
+integration.add_export_rules({_OPS.roi_align.default: _roi_align_in_onnx})

@@ -22,11 +22,16 @@ def check_channels(x: Tensor, name: str, channels: int | None, dim: int) -> None
 
 
 def along(parameter: Tensor, x: Tensor, channels: int | None, dim: int) -> Tensor:
-    """Views a learned parameter so that it broadcasts along `dim` of `x` and adds no axis."""
-    if channels is None:
+    """Views a parameter of one axis so that it broadcasts along `dim` of `x`, and adds no axis."""
+    if parameter.dim() != 1:
+        return parameter
+    size = parameter.size(0)
+    if size == 1:
         return parameter if x.dim() > 0 else parameter.squeeze(0)
+    if channels is None or channels != size:
+        check_channels(x, "myops.nn", size, dim)
     trailing = x.dim() - 1 - dim if dim >= 0 else -1 - dim
-    return parameter if trailing == 0 else parameter.view([channels] + [1] * trailing)
+    return parameter if trailing == 0 else parameter.view([size] + [1] * trailing)
 
 
 # These look at shapes, which torch.fx does not know while it traces.
@@ -42,11 +47,23 @@ def names_to_learn(learnable: Learnable, every_name: Iterable[str]) -> list[str]
     return [learnable] if isinstance(learnable, str) else list(learnable)
 
 
+def _fill(target: Tensor, value: Tensor) -> None:
+    if hasattr(target, "device_mesh"):  # FSDP has sharded it.
+        from torch.distributed.tensor import DTensor, distribute_tensor
+
+        assert isinstance(target, DTensor)
+        value = distribute_tensor(value, target.device_mesh, target.placements, src_data_rank=None)
+    target.copy_(value)
+
+
 class Activation(torch.nn.Module):
     """An activation whose parameters are each a fixed number or a learned tensor.
 
     `learnable` is True, False or the names to learn. A learned parameter has the shape
     [channels], along `dim` of the first input, or [1] without `channels`.
+
+    A value may also be a tensor, which is copied and gives the shape. One axis lies along `dim`,
+    and more broadcast as they are. If it is not learned, it is a buffer outside the state dict.
     """
 
     __constants__ = ("inplace", "dim", "_name")
@@ -58,7 +75,7 @@ class Activation(torch.nn.Module):
     def __init__(
         self,
         function: Callable[..., Tensor] | None,
-        values: Mapping[str, float | None],
+        values: Mapping[str, Tensor | float | None],
         learnable: Learnable,
         channels: int | None,
         dim: int,
@@ -90,41 +107,69 @@ class Activation(torch.nn.Module):
             )
         if function and learned:  # Once they are tensors, nothing checks the numbers.
             inputs = len(inspect.signature(function).parameters) - len(values) - 1
-            function(
-                *[torch.empty(0, dtype=torch.float64, device="cpu")] * inputs, *values.values()
-            )
+            nothing = torch.empty(0, dtype=torch.float64, device="cpu")
+            checked = [nothing if isinstance(v, Tensor) else v for v in values.values()]
+            function(*[nothing] * inputs, *checked)
         self._initial: dict[str, float] = {}
+        self._initial_tensors: dict[str, Tensor] = {}
         for name in values:
-            if name in learned:
-                self._initial[name] = float(given[name if name in given else follows[name]])
+            value = given[follows[name]] if name in learned and name not in given else given.get(name)
+            if isinstance(value, Tensor):
+                self._initial_tensors[name] = value.detach().clone()
+                own_device = None if value.is_cpu else value.device
+                empty = torch.empty(
+                    value.shape,
+                    device=own_device if device is None else device,
+                    dtype=dtype or (value.dtype if value.is_floating_point() else None),
+                )
+            elif value is not None and name in learned:
+                self._initial[name] = float(value)
                 empty = torch.empty(self.channels or 1, device=device, dtype=dtype)
+            else:
+                setattr(self, name, value)
+                continue
+            if name in learned:
                 setattr(self, name, torch.nn.Parameter(empty))
             else:
-                setattr(self, name, given.get(name))
+                self.register_buffer(name, empty, persistent=False)
         self._order = ",".join(values)  # TorchScript cannot type an empty list.
         self.reset_parameters()
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"_initial_tensors": {}} | state)  # The first release had none.
+
+    @torch.no_grad()
     def reset_parameters(self) -> None:
         for name, value in self._initial.items():
             torch.nn.init.constant_(getattr(self, name), value)
+        for name, tensor in self._initial_tensors.items():
+            if tensor.is_meta and not getattr(self, name).is_meta:
+                raise RuntimeError(
+                    f"{self._name}: the initial {name} is on the meta device, so it has no values. "
+                    "Make it with device='cpu'"
+                )
+            _fill(getattr(self, name), tensor)
 
     def extra_repr(self) -> str:
         names = [name for name in self._order.split(",") if name]
         values = {n: self._initial[n] if n in self._initial else getattr(self, n) for n in names}
+        values |= {n: f"tensor of shape {list(t.shape)}" for n, t in self._initial_tensors.items()}
         parts = [f"{name}={value}" for name, value in values.items() if value is not None]
-        if self._initial:
-            parts.append(f"learnable={tuple(self._initial)}")
+        if learned := tuple(n for n in names if isinstance(getattr(self, n), torch.nn.Parameter)):
+            parts.append(f"learnable={learned}")
         if self.channels is not None:
             parts.append(f"channels={self.channels}, dim={self.dim}")
         if self.inplace:
             parts.append("inplace=True")
         return ", ".join(parts)
 
-    def _checked(self, name: str, value: float | None) -> float:
+    def _checked(self, name: str, value: Tensor | float | None) -> Tensor | float:
+        if isinstance(value, Tensor) and not value.is_complex():
+            return value
         if not isinstance(value, numbers.Real):
             raise TypeError(
-                f"{self._name}: {name} must be a number, but got {type(value).__name__}. "
-                "For a value in each channel, make it learnable and fill its tensor"
+                f"{self._name}: {name} must be a real number or tensor, "
+                f"but got {type(value).__name__}"
             )
         return value if isinstance(value, int) else float(value)
 
@@ -138,19 +183,3 @@ class Activation(torch.nn.Module):
         if isinstance(parameter, (int, float)):
             return parameter
         return along(parameter, x, self.channels, self.dim)
-
-
-class Parameterless(Activation):
-    """An activation with nothing to learn. It takes the same keywords as the others."""
-
-    def __init__(
-        self,
-        *,
-        learnable: Learnable = False,
-        channels: int | None = None,
-        dim: int = -1,
-        inplace: bool = False,
-        device: Device = None,
-        dtype: torch.dtype | None = None,
-    ) -> None:
-        super().__init__(None, {}, learnable, channels, dim, inplace, device, dtype)

@@ -10,18 +10,13 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 
-from myops import _C, _integration, _vmap
+from myops import _C
+from myops._torch import dynamo, integration
 
 Function = TypeVar("Function", bound=Callable[..., Tensor])
 
-FRESH, IN_PLACE, OUT = range(3)  # As Writes in csrc/runtime/writes.h.
-_OVERLOADS = {
-    "numbers": ("default", "default", "out"),
-    "tensors": ("Tensor", "Tensor", "Tensor_out"),
-    "mixed": ("mixed", "mixed", "mixed_out"),
-}
+FUNCTIONAL, IN_PLACE, OUT = range(3)  # As Writes in csrc/runtime/writes.h.
 _NUMBERS = (numbers.Number, torch.SymInt, torch.SymFloat)
 
 # TorchScript compiles only source text, so each function is written out. Names that begin with
@@ -65,6 +60,25 @@ def _plain(argument: Any) -> Any:
     return int(argument) if isinstance(argument, numbers.Integral) else float(argument)
 
 
+SCRIPT_HELPERS = {
+    "Tensor": Tensor,
+    "Optional": Tensor | None,
+    "Parameter": Tensor | int | float,
+    "optional_Parameter": Tensor | int | float | None,
+    "is_scripting": torch.jit.is_scripting,
+    "is_dynamo_compiling": torch.compiler.is_dynamo_compiling,
+    "tensor": _tensor,
+    "number": _number,
+    "optional_number": _optional_number,
+}
+
+
+def new_module(name: str) -> types.ModuleType:
+    """A module of its own lets pickle and Dynamo find generated code by name."""
+    module = sys.modules[name] = types.ModuleType(name)
+    return module
+
+
 def execute_in(module: types.ModuleType, source: str, helpers: dict[str, Any]) -> None:
     """Runs source text so that TorchScript can read it back. It sees a helper x as _myops_x."""
     vars(module).update({f"_myops_{name}": helper for name, helper in helpers.items()})
@@ -74,28 +88,24 @@ def execute_in(module: types.ModuleType, source: str, helpers: dict[str, Any]) -
 
 
 class Operator:
-    """The overloads of one operator, and the choice among them."""
+    """The overloads of one operator, and the Python function that calls them."""
 
     def __init__(self, library: str, name: str, parameters: list[inspect.Parameter]) -> None:
         self.qualified = f"{library}::{name}"
         self.parameters = parameters
-        self.packets = [getattr(getattr(torch.ops, library), name + end) for end in ("", "_", "")]
-        schema = self.packets[FRESH].default._schema
-        self.inputs = sum(str(argument.type) == "Tensor" for argument in schema.arguments)
-        self.overloads: dict[str, list[OpOverload]] = {
-            kind: [getattr(*pair) for pair in zip(self.packets, names, strict=True)]
-            for kind, names in _OVERLOADS.items()
-            if kind == "numbers" or len(parameters) > self.inputs
-        }
+        self.inputs = _C.read_signature(_C.text_of(self.qualified).splitlines()[1])[1]
+        self.overloads = integration.overloads_of(self.qualified)
+        self.domains: list[list[dynamo.Clause]] = [[] for _ in parameters]
+        for position, limit, below, at, above in _C.domain_of(self.qualified):
+            self.domains[position].append((limit, below, at, above))
         self.quick = [_C.make_caller(self.qualified, self.inputs, form) for form in range(3)]
-        self.function = self._write_function(name)
-        for forms in self.overloads.values():
-            _vmap.register(forms[FRESH], self.inputs)
-        _integration.add_overloads([op for ops in self.overloads.values() for op in ops])
+        self.function = self._write_function(library, name)
 
     def call(self, arguments: tuple[Any, ...], out: Tensor | None) -> Tensor:
-        form = FRESH if out is None else IN_PLACE if out is arguments[0] else OUT
-        if not torch.compiler.is_dynamo_compiling():
+        form = FUNCTIONAL if out is None else IN_PLACE if out is arguments[0] else OUT
+        if torch.compiler.is_dynamo_compiling():
+            arguments = self._for_dynamo(arguments)
+        else:
             result = self.quick[form](*arguments, *([out] if form == OUT else []))
             if result is not None:
                 return result
@@ -104,10 +114,31 @@ class Operator:
                 if isinstance(argument, torch.fx.Proxy):
                     proxy: Any = argument.__torch_function__(self.function, (), (*arguments, out))
                     return proxy
-        kind, listed = self._choose(tuple(map(_plain, arguments)))
-        return self.overloads[kind][form](*listed, **({"out": out} if form == OUT else {}))
+        arguments = tuple(map(_plain, arguments))
+        inputs, given = arguments[: self.inputs], arguments[self.inputs :]
+        if self.qualified == "myops::add" and any(isinstance(x, _NUMBERS) for x in inputs):
+            return _add_number(*arguments, out)
+        self._check_kinds(arguments)
+        has_tensors = any(isinstance(p, Tensor) for p in given)
+        has_numbers = any(isinstance(p, _NUMBERS) for p in given)
+        op = self.overloads[has_tensors, has_numbers][form]
+        if has_tensors and has_numbers:
+            values = [0 if isinstance(p, Tensor) else p for p in given]
+            given = (*(p if isinstance(p, Tensor) else None for p in given), *values)
+        return op(*inputs, *given, **({"out": out} if form == OUT else {}))
 
-    def _choose(self, arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
+    def _for_dynamo(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        inputs = arguments[: self.inputs]
+        if not all(isinstance(x, Tensor) and x.is_floating_point() for x in inputs):
+            return arguments
+        return inputs + tuple(
+            dynamo.as_graph_input(
+                arguments[i], self.domains[i], f"{self.qualified}: {self.parameters[i].name}"
+            )
+            for i in range(self.inputs, len(arguments))
+        )
+
+    def _check_kinds(self, arguments: tuple[Any, ...]) -> None:
         for position, argument in enumerate(arguments):
             if isinstance(argument, Tensor):
                 continue
@@ -120,16 +151,8 @@ class Operator:
                     f"{'tensor' if is_input else 'number or a tensor'}, "
                     f"but got {type(argument).__name__}"
                 )
-        inputs, given = arguments[: self.inputs], arguments[self.inputs :]
-        if not any(isinstance(p, Tensor) for p in given):
-            return "numbers", arguments
-        if all(p is None or isinstance(p, Tensor) for p in given):
-            return "tensors", arguments
-        tensors = [p if isinstance(p, Tensor) else None for p in given]
-        values = [0 if isinstance(p, Tensor) else p for p in given]
-        return "mixed", (*inputs, *tensors, *values)
 
-    def _write_function(self, name: str) -> Any:
+    def _write_function(self, library: str, name: str) -> Any:
         names = [parameter.name for parameter in self.parameters]
         declared = [f"{input_name}: _myops_Tensor" for input_name in names[: self.inputs]]
         tensors, values = [], []
@@ -146,26 +169,32 @@ class Operator:
             first=names[0],
             mixed=", ".join(names[: self.inputs] + tensors + values),
         )
+        namespace = getattr(torch.ops, library)
         helpers = {
-            "Tensor": Tensor,
-            "Optional": Tensor | None,
-            "Parameter": Tensor | int | float,
-            "optional_Parameter": Tensor | int | float | None,
-            "is_scripting": torch.jit.is_scripting,
-            "is_dynamo_compiling": torch.compiler.is_dynamo_compiling,
-            "quick": self.quick[FRESH],
+            "quick": self.quick[FUNCTIONAL],
             "call": self.call,
-            "op": self.packets[FRESH],
-            "op_": self.packets[IN_PLACE],
-            "tensor": _tensor,
-            "number": _number,
-            "optional_number": _optional_number,
+            "op": getattr(namespace, name),
+            "op_": getattr(namespace, f"{name}_"),
         }
-        # A module of its own lets pickle and Dynamo find the function by name.
-        module = types.ModuleType(f"{__name__}_{self.qualified.replace('::', '__')}")
-        sys.modules[module.__name__] = module
-        execute_in(module, source, helpers)
+        module = new_module(f"{__name__}_{library}__{name}")
+        execute_in(module, source, SCRIPT_HELPERS | helpers)
         return getattr(module, name)
+
+
+def _add_number(a: Any, b: Any, alpha: Any, out: Any) -> Tensor:
+    """`add` with a number for an operand, which promotes as only torch.add's own numbers do."""
+    if not isinstance(alpha, Tensor):
+        return a.add_(b, alpha=alpha) if out is a else torch.add(a, b, alpha=alpha, out=out)
+    from myops.functional import add
+
+    dtype = torch.result_type(a, b)
+    # A 0-dim tensor does not widen one with axes, so there the number can keep its precision.
+    if dtype.is_floating_point and any(
+        isinstance(x, Tensor) and x.dim() > 0 and x.dtype == dtype for x in (a, b)
+    ):
+        dtype = torch.float64
+    a, b = (x if isinstance(x, Tensor) else torch.tensor(x, dtype=dtype, device="cpu") for x in (a, b))
+    return add(a, b, alpha, out)
 
 
 def operator(declaration: Function) -> Function:

@@ -1,5 +1,6 @@
 """The detection operators. Both work in TorchScript."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import torch
@@ -47,7 +48,8 @@ def roi_align(
     each image. Boxes get no gradient.
     """
     if not torch.jit.is_scripting():
-        output_size = torch.nn.modules.utils._pair(output_size)
+        is_one = not isinstance(output_size, Iterable)
+        output_size = (output_size, output_size) if is_one else tuple(output_size)  # type: ignore[arg-type, assignment]
         if isinstance(boxes, tuple):
             boxes = list(boxes)
     if len(output_size) != 2:  # type: ignore[arg-type]

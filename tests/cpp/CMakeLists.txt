@@ -9,16 +9,8 @@ else()
   find_package(GTest REQUIRED)
 endif()
 
-# The C++ table of operators: MYOPS_FOR_EACH_OPERATOR(X) calls X(name, Class).
-set(table "#pragma once\n")
-set(rows "")
-foreach(header IN LISTS MYOPS_FORMULAS)
-  _myops_read_formula("${header}")
-  string(APPEND table "#include <myops/activations/${name}.h>\n")
-  string(APPEND rows " X(${name}, ${class})")
-endforeach()
-file(CONFIGURE OUTPUT operator_table.h CONTENT "@table@#define MYOPS_FOR_EACH_OPERATOR(X)@rows@\n")
-include_directories("${CMAKE_CURRENT_BINARY_DIR}" "${CMAKE_CURRENT_SOURCE_DIR}")
+# In <myops_table.h>, MYOPS_FOR_EACH_OPERATOR(X) calls X(name, Class).
+include_directories("${PROJECT_BINARY_DIR}/myops_sources" "${CMAKE_CURRENT_SOURCE_DIR}")
 
 # The tests themselves are not optimised, which halves their build time.
 function(add_gtest name)
@@ -49,6 +41,17 @@ target_compile_options(sanitized_test PRIVATE ${sanitizers} -ffp-contract=off)
 target_link_options(sanitized_test PRIVATE ${sanitizers})
 # torch keeps its registries until the process ends.
 set_tests_properties(sanitized_test PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
+
+target_compile_definitions(sanitized_test PRIVATE MYOPS_BUILDING_CATALOGUE)
+
+# The parser reads users' files. This has its own copy of it, and of all that a graph then meets.
+set(graph_sources formula/derivative formula/graph formula/header formula/text
+    pointwise/evaluator/schedule)
+list(TRANSFORM graph_sources REPLACE ".+" "${PROJECT_SOURCE_DIR}/csrc/\\0.cpp")
+add_gtest(fuzz_test fuzz_test.cpp ${graph_sources})
+target_compile_options(fuzz_test PRIVATE ${sanitizers} -D_GLIBCXX_ASSERTIONS)
+target_link_options(fuzz_test PRIVATE ${sanitizers})
+set_tests_properties(fuzz_test PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
 
 add_library(primitive_kernels STATIC)
 target_link_libraries(primitive_kernels PUBLIC myops)

@@ -2,7 +2,7 @@
 #include <gtest/gtest.h>
 #include <myops/myops.h>
 #include <myops/pointwise/traits.h>
-#include <operator_table.h>
+#include <myops_table.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/nn/modules/activation.h>
 #include <torch/nn/modules/container/sequential.h>
@@ -97,6 +97,23 @@ TEST(Gaussian, ErrorsNameTheirCause) {
   EXPECT_NE(refusal([&] {
               nn::functional::gaussian(x, nn::GaussianOptions().learnable(true));
             }).find("a functional form cannot learn"),
+            std::string::npos);
+}
+
+TEST(DyT, TensorsGiveTheInitialValuesAndShapes) {
+  const Tensor weight = torch::arange(1.0, 4.0), bias = torch::randn({1, 3, 1});
+  auto options = nn::DyTOptions().alpha(torch::full({1}, 0.5)).weight(weight).bias(bias).dim(1);
+  nn::DyT module(options.learnable({"alpha", "weight"}));
+  EXPECT_EQ(module->named_parameters().keys(), (std::vector<std::string>{"alpha", "weight"}));
+  EXPECT_TRUE(module->buffers().empty());
+  const Tensor x = torch::randn({2, 3, 4});
+  const Tensor expected = weight.view({3, 1}) * (0.5 * x).tanh() + bias;
+  weight.zero_();
+  module->weight.data().fill_(7);
+  module->reset_parameters();
+  EXPECT_TRUE(near(module(x), expected));
+  EXPECT_TRUE(near(std::dynamic_pointer_cast<nn::DyTImpl>(module->clone())->forward(x), expected));
+  EXPECT_NE(refusal([&] { module(torch::ones({2, 4})); }).find("channels=3 along dim=1"),
             std::string::npos);
 }
 

@@ -1,12 +1,14 @@
-// Runs the pointwise CUDA path on CPU tensors: the real glue, grid and kernel bodies, with a loop
+// Runs the pointwise CUDA path on CPU tensors: the real engine, grid and kernel bodies, with a loop
 // over threads in place of the launch. The reference is PyTorch's own operators in float64.
 #include <ATen/ATen.h>
 #include <gtest/gtest.h>
 #include <myops/api/invoke.h>
 #include <myops/pointwise/cuda/entries.h>
-#include <myops/pointwise/glue/operator.h>
-#include <operator_table.h>
+#include <myops/pointwise/schemas/operator.h>
+#include <myops_table.h>
 #include <torch/csrc/autograd/autograd.h>
+
+#include <numeric>
 
 namespace myops::pointwise {
 namespace {
@@ -31,7 +33,7 @@ struct OnHost {
 template <class Struct>
 const Formula& host_twin(const std::string& name) {
   static constexpr auto kTable = tabulate<Struct, cuda::Table, cuda::Entries<OnHost>::Entry>();
-  static Definition definition = find_operator("myops::" + name).formula().definition;
+  static Definition definition = *find_operator("myops::" + name).formula().definition;
   definition.cuda = &kTable;
   register_operator("host", definition);
   return find_operator("host::" + name).formula();
@@ -46,7 +48,7 @@ c10::IValue call(const std::string& name, const char* overload, Key key, torch::
 class Scenario {
  public:
   Scenario(const Formula& formula, const Tensor& x, const Shape& others) : formula_(formula) {
-    for (int i = 0; i < formula.signature.size(); ++i) {
+    for (int i = 0; i < formula.signature.size; ++i) {
       const auto type =
           i % 2 == 1 && x.scalar_type() != at::kDouble && i >= formula.signature.inputs
               ? at::kFloat
@@ -62,32 +64,35 @@ class Scenario {
   void check_value() const { expect_near(value(Key::CUDA, tensors_), expected_); }
 
   void check_gradients(int count) const {
-    auto stack = term(formula_, 0);
-    stack.emplace_back(Shape(positions_.begin(), positions_.begin() + count));
-    const auto actual = call("myops::_gradients", "", Key::CUDA, stack).toTensorVector();
-    const auto wanted = torch::autograd::grad({expected_}, wide_, {factor_.to(at::kDouble)}, true);
-    for (int i = 0; i < count; ++i) expect_near(actual[i], wanted[i]);
+    const Shape wanted(positions_.begin(), positions_.begin() + count);
+    const auto actual = evaluate(Key::CUDA, formula_, c10::str('b', c10::Join(",", wanted), ":0"), wanted);
+    const auto expected = torch::autograd::grad({expected_}, wide_, {factor_.to(at::kDouble)}, true);
+    for (int i = 0; i < count; ++i) expect_near(actual[i], expected[i]);
   }
 
-  void check_order(const Formula& formula, int order) const {
-    const auto actual = call("myops::_derivative", "", Key::CUDA, term(formula, order));
-    auto stack = term(formula, order);
-    stack.back() = at::kDouble;
-    expect_near(actual.toTensor(),
-                call("myops::_derivative", "", Key::CompositeExplicitAutograd, stack).toTensor());
+  void check_routine(const Formula& formula, const std::string& lineage, const Shape& like) const {
+    const auto actual = evaluate(Key::CUDA, formula, lineage, like);
+    const auto expected = evaluate(Key::CompositeExplicitAutograd, formula, lineage, like);
+    for (size_t i = 0; i < like.size(); ++i) expect_near(actual[i], expected[i].to(at::kDouble));
   }
 
  private:
   [[nodiscard]] Tensor value(Key key, const std::vector<Tensor>& tensors) const {
-    const char* overload = formula_.signature.size() > formula_.signature.inputs ? "Tensor" : "";
+    const char* overload = formula_.signature.size > formula_.signature.inputs ? "Tensor" : "";
     return call(formula_.op, overload, key, {tensors.begin(), tensors.end()}).toTensor();
   }
 
-  [[nodiscard]] torch::jit::Stack term(const Formula& formula, int order) const {
-    Shape orders(tensors_.size());
-    orders[0] = order;
-    return {factor_,     tensors_, positions_,           std::vector<double>(tensors_.size()),
-            formula.key, orders,   factor_.scalar_type()};
+  // Every factor that the lineage adds is `factor_`.
+  [[nodiscard]] std::vector<Tensor> evaluate(Key key, const Formula& formula,
+                                             const std::string& lineage, const Shape& like) const {
+    std::vector<Tensor> tensors = tensors_;
+    tensors.resize(formula.value.derive(lineage).arguments.count, factor_);
+    Shape positions(tensors.size());
+    std::iota(positions.begin(), positions.end(), 0);
+    const auto type = key == Key::CUDA ? factor_.scalar_type() : at::kDouble;
+    return call("myops::_evaluate", "", key,
+                {tensors, positions, std::vector<double>(tensors.size()), formula.key, lineage, like, type})
+        .toTensorVector();
   }
 
   void expect_near(const Tensor& actual, const Tensor& expected) const {
@@ -124,12 +129,18 @@ void check_operator(const Formula& formula) {
       const Scenario scenario(formula, x, others);
       scenario.check_value();
       scenario.check_gradients(formula.signature.inputs);
-      scenario.check_gradients(formula.signature.size());
+      scenario.check_gradients(formula.signature.size);
     }
     const Scenario scenario(formula, random({3, 7}), {7});
-    for (int order = 1; order <= 4; ++order) scenario.check_order(formula, order);
-    for (int order = 0; formula.slope && order <= 3; ++order)
-      scenario.check_order(*formula.slope, order);
+    for (const std::string lineage : {"s", "p0/s", "p0/p0/s", "p0/p0/p0/s"}) {
+      scenario.check_routine(formula, "p0/" + lineage, {-1});
+      if (formula.slope) scenario.check_routine(*formula.slope, lineage, {-1});
+    }
+    // The backward of a backward, which is a launch for each term.
+    const int last = formula.signature.size - 1;
+    if (last > 0) {
+      scenario.check_routine(formula, c10::str("b0:0/b0,", last, ",", last + 1, ":0"), {0, last, last + 1});
+    }
   }
 }
 

@@ -1,15 +1,16 @@
 // Each math primitive as a function on arrays, and its reference in higher precision.
 #pragma once
 
+#include <myops/formula/primitives.h>
 #include <myops/runtime/capability.h>
 
 #include <cmath>
 #include <limits>
+#include <numbers>
 #include <string_view>
 
 namespace myops::testing {
 
-inline constexpr int kPrimitiveCount = 19;
 inline constexpr int kBatch = 1024;
 
 struct Primitive {
@@ -19,15 +20,61 @@ struct Primitive {
   void (*on_doubles)(const double* x, double* y);
 };
 
-struct Primitives {
-  Primitive all[kPrimitiveCount];
+struct Binary {
+  void (*on_floats)(const float* a, const float* b, float* y);
+  void (*on_doubles)(const double* a, const double* b, double* y);
 };
+
+struct Primitives {
+  Primitive all[formula::kPrimitiveCount];
+  Binary pow, fmod;
+};
+
+template <class Wide>
+Wide erfcx_of(Wide x) {
+  if (x < 25) return std::exp(x * x) * std::erfc(x);
+  Wide fraction = x;  // Laplace's continued fraction.
+  for (int k = 12; k > 0; --k) fraction = x + k / (2 * fraction);
+  return std::numbers::inv_sqrtpi_v<Wide> / fraction;
+}
+
+// The y >= 0 with erf(y) = p and erfc(y) = q, by Newton's method on the C library's functions.
+template <class Wide>
+Wide inverse_of_erf(Wide p, Wide q) {
+  if (!(q > 0)) return q == 0 ? std::numeric_limits<Wide>::infinity() : NAN;
+  Wide y = p < 0.5 ? p : std::sqrt(-std::log(q));
+  for (int round = 0; round < 8; ++round) {
+    const Wide step = p < 0.5 ? (p - std::erf(y)) * std::exp(y * y)
+                              : std::log(std::erfc(y) / q) * erfcx_of(y);
+    y += step / (2 * std::numbers::inv_sqrtpi_v<Wide>);
+  }
+  return y;
+}
 
 template <class Wide>
 auto reference_of(std::string_view name) -> Wide (*)(Wide) {
   const std::pair<std::string_view, Wide (*)(Wide)> references[] = {
       {"abs", [](Wide x) { return std::abs(x); }},
       {"floor", [](Wide x) { return std::floor(x); }},
+      {"exp2", [](Wide x) { return std::exp2(x); }},
+      {"log2", [](Wide x) { return std::log2(x); }},
+      {"log10", [](Wide x) { return std::log10(x); }},
+      {"tan", [](Wide x) { return std::tan(x); }},
+      {"asin", [](Wide x) { return std::asin(x); }},
+      {"acos", [](Wide x) { return std::acos(x); }},
+      {"asinh", [](Wide x) { return std::asinh(x); }},
+      {"acosh", [](Wide x) { return std::acosh(x); }},
+      {"atanh", [](Wide x) { return std::atanh(x); }},
+      {"erfc", [](Wide x) { return std::erfc(x); }},
+      {"round", [](Wide x) { return std::nearbyint(x); }},
+      {"erfcx", erfcx_of<Wide>},
+      {"erfinv",
+       [](Wide x) { return std::copysign(inverse_of_erf(std::abs(x), 1 - std::abs(x)), x); }},
+      {"ndtri",
+       [](Wide x) {
+         const Wide y = inverse_of_erf(std::abs(2 * x - 1), 2 * (x < 0.5 ? x : 1 - x));
+         return std::copysign(y * std::numbers::sqrt2_v<Wide>, 2 * x - 1);
+       }},
       {"sqrt", [](Wide x) { return std::sqrt(x); }},
       {"exp", [](Wide x) { return std::exp(x); }},
       {"bell", [](Wide x) { return std::exp(-x * x / 2); }},
@@ -68,7 +115,9 @@ double ulp_error(T actual, Wide exact) {
 
 // What the primitives that square their argument may add to their bound.
 inline double conditioning(std::string_view name, double x) {
-  return name == "bell" || (name == "normal_cdf" && x < 0) ? std::fmin(x * x, 1500.0) : 0;
+  const bool squares = name == "bell" || (name == "erfc" && x > 0) ||
+                       ((name == "normal_cdf" || name == "erfcx") && x < 0);
+  return squares ? std::fmin(x * x, 1500.0) : 0;
 }
 
 }  // namespace myops::testing

@@ -1,8 +1,9 @@
 // Each primitive keeps its stated bound over its whole range, on every instruction set.
 #include <gtest/gtest.h>
-#include <myops/formula/math/logarithm.h>
+#include <myops/formula/formula.h>
 #include <primitive_table.h>
 
+#include <array>
 #include <bit>
 #include <numbers>
 #include <random>
@@ -18,7 +19,7 @@ std::vector<T> samples() {
   // The places where a primitive changes its method, overflows or underflows.
   const double lowest = -std::log(Limits::min());
   const double highest = std::log(Limits::max());
-  for (const double edge : {0.0, 0.5, 1.0, 40.0, 80.0, 65536.0, 1048576.0, 0x1p23, 0x1p52, lowest,
+  for (const double edge : {0.0, 0.1, 0.25, 0.5, 0.8, 1.0, 9.0, 40.0, 80.0, 65536.0, 1048576.0, 0x1p23, 0x1p52, lowest,
                             highest, highest + std::numbers::ln2, std::sqrt(2 * lowest)}) {
     T near = static_cast<T>(edge);
     for (int i = 0; i < 3; ++i) near = std::nextafter(near, T{0});
@@ -30,6 +31,7 @@ std::vector<T> samples() {
     x.push_back(std::bit_cast<T>(static_cast<math::UnsignedOf<T>>(random())));
     x.push_back(static_cast<T>(uniform(x.size() % 3 == 0 ? 1.1 * highest : 6)));
     x.push_back(static_cast<T>(std::exp2(uniform(45) - 24)));
+    x.push_back(static_cast<T>(1 - std::exp2(-uniform(Limits::digits))));
     x.push_back(static_cast<T>(std::floor(std::exp2(uniform(20))) * std::numbers::pi / 2));
   }
   x.resize(32 * kBatch);
@@ -51,16 +53,66 @@ void check(const Primitive& primitive, void (*run)(const T*, T*)) {
   }
 }
 
-class OnEachIsa : public ::testing::TestWithParam<const char*> {};
+// Calls `check(a, b, y)` for every pair of these values, with each sign.
+template <class T>
+void for_each_pair(void (*run)(const T*, const T*, T*), auto check) {
+  constexpr T kInfinity = std::numeric_limits<T>::infinity();
+  const std::vector<T> values{0, 1e-30, 0.1, 0.3, 0.5, 1, 1.001, 2, 3, 7.25, 10, 15, 40, 1e20, kInfinity, NAN};
+  std::vector<T> a, b, y(kBatch);
+  for (const T first : values) {
+    for (const T second : values) {
+      a.insert(a.end(), {first, first, -first, -first});
+      b.insert(b.end(), {second, -second, second, -second});
+    }
+  }
+  ASSERT_EQ(a.size(), kBatch);
+  run(a.data(), b.data(), y.data());
+  for (int i = 0; i < kBatch; ++i) check(a[i], b[i], y[i]);
+}
+
+template <class T>
+void check_pow(void (*run)(const T*, const T*, T*)) {
+  for_each_pair(run, [](T x, T n, T y) {
+    const long double exact = std::pow(1.0L * x, n);
+    const double spread = std::fmin(std::abs(n * std::log(std::abs(x))), 800);
+    const bool is_whole = n == std::round(n) && exact == static_cast<T>(exact);
+    const double bound = sizeof(T) == sizeof(float) ? 1 : 2 * (2 + 2 * spread);
+    EXPECT_LE(ulp_error(y, exact), is_whole ? 0 : bound) << x << " ^ " << n;
+  });
+}
+
+template <class T>
+void check_fmod(void (*run)(const T*, const T*, T*)) {
+  for_each_pair(run, [](T a, T b, T y) {
+    EXPECT_EQ(ulp_error(y, std::fmod(1.0L * a, b)), 0) << a << " mod " << b;
+  });
+}
+
+class OnEachIsa : public ::testing::TestWithParam<const char*> {
+ protected:
+  void SetUp() override {
+    cap_cpu_capability(GetParam());
+    if (std::string_view(cpu_capability()) != GetParam()) GTEST_SKIP() << "not on this processor";
+  }
+
+  static const Primitives& table() {
+    static constexpr auto kTables = PerIsa<Primitives>::of<void>();
+    return kTables.current();
+  }
+};
 
 TEST_P(OnEachIsa, PrimitivesKeepTheirBounds) {
-  cap_cpu_capability(GetParam());
-  if (std::string_view(cpu_capability()) != GetParam()) GTEST_SKIP() << "not on this processor";
-  constexpr auto kTables = PerIsa<Primitives>::of<void>();
-  for (const Primitive& primitive : kTables.current().all) {
+  for (const Primitive& primitive : table().all) {
     check(primitive, primitive.on_floats);
     check(primitive, primitive.on_doubles);
   }
+}
+
+TEST_P(OnEachIsa, PowAndFmodKeepTheirBoundsAndTheSpecialValuesOfC) {
+  check_pow(table().pow.on_floats);
+  check_pow(table().pow.on_doubles);
+  check_fmod(table().fmod.on_floats);
+  check_fmod(table().fmod.on_doubles);
 }
 
 INSTANTIATE_TEST_SUITE_P(Released, OnEachIsa, ::testing::Values("default", "avx2", "avx512"));
@@ -68,27 +120,36 @@ INSTANTIATE_TEST_SUITE_P(Released, OnEachIsa, ::testing::Values("default", "avx2
 INSTANTIATE_TEST_SUITE_P(Portable, OnEachIsa, ::testing::Values("portable16"));
 #endif
 
-template <class T>
-void check_pow() {
-  constexpr T kInfinity = std::numeric_limits<T>::infinity();
-  const std::vector<T> values{0, 0.3, 0.5, 1, 1.001, 2, 3, 7.25, 40, 1e20, kInfinity, NAN};
-  for (const T size : values) {
-    for (const T exponent : values) {
-      for (const int signs : {0, 1, 2, 3}) {
-        const T x = (signs & 1) != 0 ? -size : size;
-        const T n = (signs & 2) != 0 ? -exponent : exponent;
-        const double spread = std::fmin(std::abs(n * std::log(size)), 800);
-        EXPECT_LE(ulp_error(math::pow<math::Vec<T, 1>>(x, n).lanes, std::pow(1.0L * x, n)),
-                  2 * (2 + 2 * spread))
-            << x << " ^ " << n;
-      }
-    }
-  }
+// The value and the derivative of a function on dual numbers.
+std::pair<double, double> at(double x, auto function) {
+  using Real = formula::Real<math::Vec<double, 1>>;
+  const auto y = function(formula::dual<1>(Real(x), Real(1)));
+  return {detach(y).lanes.lanes, Real(formula::tangent::settle(formula::tangent_at<1>(y))).lanes.lanes};
 }
 
-TEST(Pow, KeepsItsBoundAndTheSpecialValuesOfC) {
-  check_pow<float>();
-  check_pow<double>();
+using Pair = std::pair<double, double>;
+
+TEST(Functions, WholePowers) {
+  EXPECT_EQ(at(-2, [](auto x) { return formula::power<0>(x); }), Pair(1, 0));
+  EXPECT_EQ(at(-2, [](auto x) { return formula::power<1>(x); }), Pair(-2, 1));
+  EXPECT_EQ(at(-2, [](auto x) { return formula::power<6>(x); }), Pair(64, -192));
+  EXPECT_EQ(at(-2, [](auto x) { return formula::power<7>(x); }), Pair(-128, 448));
+  EXPECT_EQ(at(-2, [](auto x) { return formula::power<-3>(x); }), Pair(-0.125, -0.1875));
+}
+
+TEST(Functions, ClampsPassNoGradientAtALiteralLimitAndHalfAtAnother) {
+  const auto literal = [](auto x) { return clamp(x, -1, 2.0); };
+  const auto computed = [](auto x) {
+    using Real = decltype(detach(x));
+    return clamp(x, Real(-1), Real(2));
+  };
+  for (const auto& [x, value, slope, shared] : std::vector<std::array<double, 4>>{
+           {-3, -1, 0, 0}, {-1, -1, 0, 0.5}, {0.5, 0.5, 1, 1}, {2, 2, 0, 0.5}, {3, 2, 0, 0}}) {
+    EXPECT_EQ(at(x, literal), Pair(value, slope));
+    EXPECT_EQ(at(x, computed), Pair(value, shared));
+  }
+  EXPECT_TRUE(std::isnan(at(NAN, literal).first));
+  EXPECT_TRUE(std::isnan(at(NAN, computed).first));
 }
 
 }  // namespace

@@ -4,7 +4,10 @@ import re
 import subprocess
 from pathlib import Path
 
+from myops._library import LIBRARY
+
 ROOT = Path(__file__).parents[2]
+FIND_MYOPS = f"-Dmyops_DIR={LIBRARY.parent / 'cmake' / 'myops'}"
 
 
 def run(*command, **options):
@@ -29,3 +32,13 @@ def build_project(source, build, *definitions):
     run("cmake", "-S", source, "-B", build, "-G", "Ninja", *definitions)
     run("cmake", "--build", build, "--parallel", 2)
     return build
+
+
+def build_formulas(folder, library, *headers, more=""):
+    """Builds a user's library with myops_add_activations, and returns its path."""
+    listed = " ".join(f'"{header}"' for header in headers)
+    (folder / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.25)\nproject(app LANGUAGES CXX)\n"
+        f"find_package(myops REQUIRED)\nmyops_add_activations({library} FORMULAS {listed})\n{more}"
+    )
+    return build_project(folder, folder / "b", FIND_MYOPS) / f"lib{library}.so"

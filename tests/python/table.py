@@ -82,6 +82,10 @@ def _xielu(m, x, alpha_p, alpha_n, beta, eps):
     return m.where(x > 0, alpha_p * x * x + beta * x, negative)
 
 
+def _gelu(m, x):
+    return m.erfc(-x * m.constant("0.70710678118654752440")) / 2 * x
+
+
 def _gelu_tanh(m, x):
     cubic = x + m.constant("0.044715") * x**3
     return x * m.sigmoid(m.constant("1.5957691216057307117597842") * cubic)
@@ -157,7 +161,7 @@ CATALOGUE = [
     Row(
         "geglu",
         "GeGLU",
-        lambda m, gate, up: m.erfc(-gate * m.constant("0.70710678118654752440")) / 2 * gate * up,
+        lambda m, gate, up: _gelu(m, gate) * up,
         inputs=2,
         eager=lambda gate, up: F.gelu(gate) * up,
         **RELU_LIKE,
@@ -178,6 +182,15 @@ CATALOGUE = [
         slope_limits=(0, None),
     ),
     Row("quick_gelu", "QuickGELU", lambda m, x: x * m.sigmoid(1.702 * x), **RELU_LIKE),
+    Row("silu", "SiLU", lambda m, x: x * m.sigmoid(x), eager=F.silu, **RELU_LIKE),
+    Row("gelu", "GELU", _gelu, eager=F.gelu, **RELU_LIKE),
+    Row(
+        "gelu_tanh",
+        "GELUTanh",
+        _gelu_tanh,
+        eager=lambda x: F.gelu(x, approximate="tanh"),
+        **RELU_LIKE,
+    ),
     Row(
         "xielu",
         "XIELU",
@@ -199,21 +212,21 @@ CATALOGUE = [
 
 @functools.cache
 def _kit():
-    """Formulas of a user's own. They are built when a test first needs one."""
+    """Formulas of a user's own, compiled and on the evaluator. They are made on first use."""
 
-    @myops.define("table", zero_absorbs=True)
+    @myops.define("table", zero_absorbs=True, compile=False)
     def mish(x):
         return x * torch.tanh(F.softplus(x, threshold=40))
 
-    @myops.define("table", zero_absorbs=True)
+    @myops.define("table", zero_absorbs=True, compile=True)
     def laplace(x, b=1.0):
         return torch.exp(-x.abs() / b)
 
-    @myops.define("table")
+    @myops.define("table", compile=True)
     def growing_cosine(x):
         return x * torch.cos(x)
 
-    @myops.define("table", zero_absorbs=True)
+    @myops.define("table", zero_absorbs=True, compile=False)
     def swish_gate(gate, up, beta=1.0):
         return gate * torch.sigmoid(beta * gate) * up
 

@@ -132,10 +132,18 @@ def test_checkpointing(device, reentrant):
     check_model(lambda x: checkpoint(model, x, use_reentrant=reentrant), model, x)
 
 
-def test_saved_tensor_hooks_are_used(device):
-    model = Everything().to(device)
-    with torch.autograd.graph.saved_tensors_hooks(lambda t: [t.clone()], lambda kept: kept[0]):
-        check_model(model, model, torch.randn(5, 6, device=device))
+def test_saved_tensor_hooks_are_used(op, device):
+    """What the hook gives back is what the gradient is computed from."""
+    arguments = op.sample([5], torch.float64, device, [5], grad=True)
+    halved = [(a.detach() / 2).requires_grad_() for a in arguments]
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: [t / 2], lambda kept: kept[0]):
+        result = op.function(*arguments)
+    actual = torch.autograd.grad(result.sum(), arguments)
+    expected = torch.autograd.grad(op.reference(*halved).sum(), halved)
+    if op.name == "tanh":  # It keeps its result.
+        expected = [1 - (result / 2) ** 2]
+    for ours, reference in zip(actual, expected, strict=True):
+        assert_near(ours, reference)
 
 
 def test_anomaly_mode_names_the_operator():

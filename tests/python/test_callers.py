@@ -8,13 +8,12 @@ import sys
 import pytest
 import torch
 
-from callers import ROOT, build_project, run, samples, write_project
+import myops
+from callers import FIND_MYOPS, ROOT, build_formulas, build_project, run, samples, write_project
 from checks import HAS_TORCHSCRIPT, assert_near
-from myops._library import LIBRARY
 from table import CATALOGUE, Everything
 
 pytestmark = pytest.mark.build
-FIND_MYOPS = f"-Dmyops_DIR={LIBRARY.parent / 'cmake' / 'myops'}"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -71,3 +70,61 @@ def test_saved_models_run_in_a_program_that_names_no_myops_symbol(tmp_path):
     for file in ("model.pt", "model.pt2") if HAS_TORCHSCRIPT else ("model.pt2",):
         printed = run(program, tmp_path / file, *x[0].tolist())
         assert_near(torch.tensor(list(map(float, printed.split()))), model.reference(x).flatten())
+
+
+AWKWARD_HEADER = r"""
+#pragma once
+#include <myops/activations/gaussian.h>
+#include <scale.h>
+
+/* struct Commented { static constexpr auto signature = "commented(x)"; }; */
+#if 0
+struct Disabled { static constexpr auto signature = "disabled(x)"; };
+#endif
+
+namespace outer::inner { inline namespace v1 {
+struct Helper { static constexpr auto text = "} struct Quoted { signature"; int signature; };
+
+struct [[nodiscard]] First final {
+  struct Nested { char brace = '{'; };
+  static constexpr const char* signature{"first(x; " "gain=2)"};
+  static constexpr int channel_dim{1};
+  MYOPS_INLINE static auto apply(auto x, auto gain) {
+    return kScale * gain * myops::activations::Gaussian::apply(x, 0, 1);
+  }
+};
+}}
+
+class Second {
+ public:
+  static constexpr char signature[] = "second(x)";
+  MYOPS_INLINE static auto apply(auto x) {
+    return custom_gradient(round(x), gradient_to(x, [=](auto grad, auto) { return grad * x; }));
+  }
+};
+"""
+
+
+def test_the_compiler_reads_headers_and_their_operators_are_complete(tmp_path):
+    (tmp_path / "two.h").write_text(AWKWARD_HEADER)
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "elsewhere/scale.h").write_text("inline constexpr double kScale = 3;")
+    more = "target_include_directories(awkward PRIVATE elsewhere)"
+    library = build_formulas(tmp_path, "awkward", "two.h", more=more)
+    interface = tmp_path / "b/awkward_include/awkward"
+    assert {path.stem for path in interface.iterdir()} == {"awkward", "first_operator", "second_operator"}
+    assert "ActivationOptions<FirstOptions, 1>" in (interface / "first_operator.h").read_text()
+
+    torch.ops.load_library(library)  # After myops was imported.
+    x = torch.randn(2, 3, requires_grad=True)
+    assert_near(torch.vmap(torch.ops.awkward.first)(x), 6 * torch.exp(-x * x / 2))
+    assert_near(myops.decompositions()[torch.ops.awkward.second.default](x), x.round())
+    assert_near(torch.autograd.grad(torch.ops.awkward.second(x).sum(), x)[0], x)
+    before = """
+import sys, torch
+torch.ops.load_library(sys.argv[1])
+import myops
+assert torch.ops.awkward.first.Tensor in myops.decompositions()
+torch.vmap(torch.ops.awkward.first)(torch.ones(2))
+"""
+    run(sys.executable, "-W", "error:There is a performance drop", "-c", before, library)

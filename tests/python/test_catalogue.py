@@ -149,3 +149,16 @@ def test_defaults():
         op = BY_NAME[name]
         assert_near(op.function(x, *given), op.reference(x, *given, *defaults))
         assert_near(op.packet()(x, *given), op.reference(x, *given, *defaults))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64, torch.int16, torch.bool], ids=str)
+@pytest.mark.parametrize("number", [2, 0.1, True])
+@pytest.mark.parametrize("shape", [[], [3]], ids=str)
+def test_add_takes_a_number_for_either_operand(dtype, number, shape):
+    x = (3 * torch.rand(shape)).to(dtype)
+    for operands in ((x, number), (number, x)):
+        expected = torch.add(*operands)
+        torch.testing.assert_close(myops.add(*operands), expected)
+        if expected.is_floating_point():
+            tensor_alpha = myops.add(*operands, torch.tensor(3.0))
+            torch.testing.assert_close(tensor_alpha, torch.add(*operands, alpha=3))

@@ -1,5 +1,6 @@
 """torch.compile, and the checks that it relies on."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -145,3 +146,77 @@ def test_a_device_without_our_kernels():
     gradients = torch.autograd.grad(result.sum(), [moved, *model.parameters()])
     for actual, reference in zip(gradients, wanted, strict=True):
         assert_near(actual.cpu(), reference)
+
+
+@pytest.mark.parametrize("values", [(1.5, 2.5, 3.5, 4.5), (2, 3, 4, 5)], ids=["float", "int"])
+def test_a_number_that_changes_compiles_twice_and_keeps_its_checks(values):
+    from torch._dynamo.testing import CompileCounterWithBackend
+
+    counter = CompileCounterWithBackend("aot_eager")
+    step = torch.compile(lambda x, sigma: myops.gaussian(x, 0.5, sigma), backend=counter)
+    x = torch.randn(5).bfloat16().requires_grad_()
+    for sigma in values:
+        assert torch.equal(step(x, sigma), myops.gaussian(x, 0.5, sigma))
+    assert counter.frame_count <= 2
+    for wrong in (-values[0], 0 * values[0], 1e-60, float("inf")):
+        with pytest.raises(Exception, match="sigma must be"):
+            step(x, wrong)
+
+
+@pytest.mark.parametrize("kind", [np.float64, np.float32, np.int64])
+def test_a_numpy_number(kind):
+    x = torch.randn(5)
+    model = myops.convert(torch.nn.ELU(kind(2)))
+    assert_near(torch.compile(model, fullgraph=True, backend="aot_eager")(x), torch.nn.ELU(2.0)(x))
+    run = torch.compile(myops.gaussian, fullgraph=True, backend="aot_eager")
+    assert_near(run(x, 0, kind(2)), torch.exp(-x * x / 8))
+    with pytest.raises(Exception, match="sigma"):
+        run(x, 0, kind(-2))
+
+
+def test_no_copies_around_a_convolution():
+    from torch._inductor.utils import run_and_get_code
+
+    def kernels(activation):
+        layers = [m for _ in range(3) for m in (torch.nn.Conv2d(128, 128, 3, bias=False), activation())]
+        model, x = torch.nn.Sequential(*layers), torch.randn(2, 128, 16, 16)
+        with torch.no_grad():
+            result, (code,) = run_and_get_code(torch.compile(model), x)
+            assert_near(result, model(x))
+        return code[code.index("def call") :].count("cpp_fused")
+
+    assert kernels(myops.nn.ELU) <= kernels(torch.nn.ELU)
+
+
+def test_inside_flex_attention():
+    from torch.nn.attention.flex_attention import flex_attention
+
+    q = torch.randn(1, 1, 128, 16)
+    capped = torch.compile(flex_attention)(q, q, q, lambda score, *_: 5 * myops.dyt(score, 0.2))
+    expected = (5 * torch.tanh(q @ q.mT / 20)).softmax(-1) @ q
+    torch.testing.assert_close(capped, expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("where", "calls_ours"), [("cpu", True), ("cuda", False)])
+def test_inductor_is_given_the_decomposition_on_cuda(op, where, calls_ours):
+    from torch._inductor.decomposition import select_decomp_table
+    from torch._subclasses import FakeTensorMode
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    if where == "cuda" and torch.version.cuda is None:
+        pytest.skip("this torch cannot make fake CUDA tensors")
+    function = op.function
+    with FakeTensorMode():
+        x = torch.empty(4, 3, device=where)
+        graph = make_fx(lambda x: function(*[x] * op.inputs, *op.numbers), select_decomp_table())(x)
+    assert (f"ops.{op.library}" in graph.code) == calls_ours
+
+
+def test_roi_align_under_the_global_table_of_decompositions():
+    import torch.onnx
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    arguments = torch.ones(1, 1, 8, 8), torch.tensor([[0, 1, 1, 6, 6.0]])
+    table = torch._decomp.decomposition_table
+    traced = make_fx(lambda x, boxes: myops.roi_align(x, boxes, 2), table)(*arguments)
+    assert_near(traced(*arguments), torch.ones(1, 1, 2, 2))

@@ -1,6 +1,7 @@
-"""DDP, FSDP2 and DTensor, on two processes over gloo on loopback."""
+"""DDP, FSDP2 and DTensor, on two and on four processes over gloo on loopback."""
 
 import copy
+import math
 
 import pytest
 import torch
@@ -8,7 +9,8 @@ import torch.distributed as dist
 
 import myops
 from checks import assert_near, tensors_of
-from table import TABLE, Everything
+from derivatives import defined
+from table import BY_NAME, TABLE, Everything
 
 
 def check_data_parallel(mesh):
@@ -68,19 +70,74 @@ def check_dtensor(mesh):
     assert_near(mean.grad.full_tensor(), (z * torch.exp(-z * z / 2)).sum(0))
 
 
-def worker(rank, rendezvous):
+def check_against_built_ins(mesh):
+    """Equal values, placements and strides, and no more collectives."""
+    from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+    from torch.distributed.tensor.debug import CommDebugMode
+
+    def spread(shape, *placements):
+        return distribute_tensor(torch.randn(shape), mesh, placements)
+
+    def partial(reduction, other):
+        return DTensor.from_local(torch.randn(4, 6) + mesh.get_local_rank(0), mesh, [Partial(reduction), other])
+
+    tensors = [
+        spread([2, 4, 8], Shard(1), Shard(1)).view(-1, 8),
+        spread([4, 4, 8], Shard(0), Shard(1)).view(-1, 8),
+        spread([4, 3], Shard(1), Replicate()).T,
+        spread([5, 3], Shard(0), Shard(1)),
+        spread([1, 3], Shard(0), Shard(1)),  # Two ranks hold nothing.
+        partial("sum", Shard(1)),
+        partial("max", Shard(0)),
+    ]
+    angle = defined(lambda a, b: torch.atan2(a, b))
+    for x in tensors:
+        row = spread([x.size(1)], Replicate(), Replicate())
+        column = spread([x.size(0), 1], Replicate(), Replicate())
+        other = spread(x.shape, Replicate(), Shard(1))
+        for ours, built_in, arguments in [
+            (myops.tanh, torch.tanh, [x]),
+            (myops.add, torch.add, [x, x]),
+            *((angle, torch.atan2, [x, y]) for y in (x, row, column, other)),
+        ]:
+            results, collectives = [], []
+            for function in (ours, built_in):
+                with CommDebugMode() as mode:
+                    results.append(function(*arguments))
+                collectives.append(mode.get_total_counts())
+            actual, expected = results
+            assert (actual.placements, actual.stride()) == (expected.placements, expected.stride())
+            assert collectives[0] <= collectives[1]
+            torch.testing.assert_close(actual.full_tensor(), expected.full_tensor())
+
+        leaves = [tensor.detach().requires_grad_() for tensor in (x, row, column)]
+        whole = [leaf.detach().full_tensor().requires_grad_() for leaf in leaves]
+        if not any(placement.is_partial() for placement in x.placements):
+            actual = torch.autograd.grad(myops.dyt(*leaves).sum(), leaves)
+            expected = torch.autograd.grad(BY_NAME["dyt"].reference(*whole, 0).sum(), whole)
+            for gradient, reference in zip(actual, expected, strict=True):
+                assert_near(gradient.full_tensor(), reference)
+
+
+def worker(rank, rendezvous, shape, checks):
     from torch.distributed.device_mesh import init_device_mesh
 
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    dist.init_process_group("gloo", init_method=rendezvous, rank=rank, world_size=2)
-    mesh = init_device_mesh("cpu", (2,))
-    check_data_parallel(mesh)
-    check_dtensor(mesh)
+    dist.init_process_group("gloo", init_method=rendezvous, rank=rank, world_size=math.prod(shape))
+    mesh = init_device_mesh("cpu", shape)
+    for check in checks:
+        check(mesh)
     dist.barrier()
     dist.destroy_process_group()
 
 
-def test_two_processes(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("shape", "checks"),
+    [((2,), [check_data_parallel, check_dtensor]), ((2, 2), [check_against_built_ins])],
+    ids=["two", "four"],
+)
+def test_processes(tmp_path, monkeypatch, shape, checks):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    torch.multiprocessing.spawn(worker, ((tmp_path / "rendezvous").as_uri(),), nprocs=2)
+    arguments = (tmp_path / "rendezvous").as_uri(), shape, checks
+    torch.multiprocessing.spawn(worker, arguments, nprocs=math.prod(shape))

@@ -45,6 +45,28 @@ def test_pictures_as_people_save_them(tmp_path, name, make):
     torch.testing.assert_close(fit_image.read_picture(tmp_path / name), expected)
 
 
+def test_a_pixel_that_is_not_finite_spoils_only_itself(tmp_path):
+    Image.fromarray(numpy.array([[numpy.nan, 0.2, numpy.inf]], dtype="f")).save(tmp_path / "a.tiff")
+    assert fit_image.read_picture(tmp_path / "a.tiff")[0, :, 0].tolist() == pytest.approx([0, 0.2, 1])
+
+
+@pytest.mark.parametrize("name", ["fit", "fit.what", "fit.psd", ".", "file/fit.png"])
+def test_a_bad_out_is_refused_before_training(tmp_path, monkeypatch, name):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(sys, "argv", ["fit_image", "--out", str(tmp_path / name)])
+    monkeypatch.delattr(fit_image, "Fit")
+    with pytest.raises(SystemExit, match="Cannot write"):
+        fit_image.main()
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]
+
+
+def test_a_stage_prints_one_line_and_its_log_only_if_it_fails(tmp_path):
+    for status, log in ((0, ""), (3, "noise\n")):
+        command = [ROOT / "scripts/stage", "Working", "sh", "-c", f"echo noise; exit {status}"]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert (done.returncode, done.stderr, done.stdout.count("\n")) == (status, log, 1)
+
+
 def test_a_file_that_is_no_image_gets_one_line():
     command = [sys.executable, fit_image.__file__, __file__]
     done = subprocess.run(command, capture_output=True, text=True)

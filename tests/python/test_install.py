@@ -3,6 +3,7 @@
 import math
 import os
 import site
+import sys
 import venv
 from pathlib import Path
 
@@ -37,8 +38,12 @@ def test_pip_install(tmp_path, source):
     options = {"cwd": tmp_path, "env": CPU_ONLY}
     target = f"git+{ROOT.as_uri()}"
     if source == "wheel":
-        run(python, "-m", "pip", "wheel", "--no-deps", target, **options)
-        (target,) = tmp_path.glob("myops-*.whl")
+        run("git", "clone", ROOT, tmp_path / "clone")
+        (tmp_path / "clone/.venv").symlink_to(sys.prefix)
+        run("make", "-C", tmp_path / "clone", "-o", ".venv/build.installed", "wheel", env=CPU_ONLY)
+        release = torch.__version__.replace("+", ".")
+        (target,) = tmp_path.glob(f"clone/dist/myops-*+torch{release}-*.whl")
+        options["env"] = CPU_ONLY | {"PATH": ""}  # It needs no compiler.
     run(python, "-m", "pip", "install", "--no-deps", "--ignore-installed", target, **options)
     assert "CUDA: not built in" in run(python, "-m", "myops", **options)
     cmake_dir = run(python, "-m", "myops", "--cmake-dir", **options).strip()

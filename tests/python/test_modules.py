@@ -80,12 +80,42 @@ def test_a_wrong_size_names_channels_and_dim(op):
         ({"sigma": 0.0, "learnable": True}, "sigma must be > 0, but got 0"),
         ({"learnable": 1}, "learnable must be True, False or names, but got 1"),
         ({"channels": 0}, "channels must be at least 1, but got 0"),
-        ({"sigma": torch.ones(3)}, "sigma must be a number, but got Tensor"),
+        ({"sigma": "wide"}, "sigma must be a real number or tensor, but got str"),
     ],
 )
 def test_bad_options(options, pattern):
     with pytest.raises((ValueError, TypeError), match=pattern):
         myops.nn.Gaussian(**options)
+
+
+def test_a_published_dyt_state_dict_loads():
+    module = myops.nn.DyT(torch.tensor([0.5]), torch.ones(4), torch.zeros(4), learnable=True)
+    state = {"alpha": torch.tensor([0.7]), "weight": torch.randn(4), "bias": torch.randn(4)}
+    module.load_state_dict(state)
+    x = torch.randn(3, 4)
+    assert_near(module(x), state["weight"] * torch.tanh(0.7 * x) + state["bias"])
+
+
+@with_parameters
+@pytest.mark.parametrize("learnable", [False, True])
+@pytest.mark.parametrize(("shape", "viewed"), [([3], [3, 1, 1]), ([1, 3, 1, 1], None), ([], None)])
+def test_tensors_as_initial_values(op, learnable, shape, viewed):
+    arguments = op.sample([2, 3, 4, 5], parameter_shape=shape)
+    inputs, values = arguments[: op.inputs], arguments[op.inputs :]
+    expected = op.reference(*inputs, *(value.view(viewed or shape) for value in values))
+    with torch.device("meta"):
+        module = op.module_class(*values, learnable=learnable, dim=1)
+    for value in values:
+        value.zero_()  # The module has copies.
+    module.to_empty(device="cpu").reset_parameters()
+    assert {k: list(v.shape) for k, v in module.state_dict().items()} == {
+        name: shape for name in op.parameters if learnable
+    }
+    for twin in (module, pickle.loads(pickle.dumps(module)), *reloaded_script(module)):
+        assert_near(twin(*inputs), expected)
+    if viewed:
+        with pytest.raises(ValueError, match="channels=3 along dim=1"):
+            module(*(x[:, :1] for x in inputs))
 
 
 def test_repr():
@@ -96,7 +126,7 @@ def test_repr():
 
 @pytest.mark.parametrize(
     ("name", "arguments"),
-    [("ELU", ()), ("ELU", (0.5, True)), ("CELU", ()), ("CELU", (2.0, True)), ("Tanh", ())],
+    [("ELU", ()), ("ELU", (0.5, True)), ("CELU", ()), ("CELU", (2.0, True)), ("Tanh", ()), ("SiLU", (True,))],
 )
 def test_namesakes_of_torch_nn(name, arguments):
     ours, theirs = getattr(myops.nn, name)(*arguments), getattr(torch.nn, name)(*arguments)

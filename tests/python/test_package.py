@@ -24,7 +24,7 @@ def python(*arguments, **environment):
 
 
 def test_command_line():
-    printed = python("-m", "myops", MYOPS_CPU_CAPABILITY="default").stdout
+    printed = python("-m", "myops", MYOPS_CPU_CAPABILITY="DeFault").stdout
     for fact in (myops.__version__, torch.__version__, "instruction set: default", "CUDA: "):
         assert fact in printed
     assert python("-m", "myops", "--library").stdout == f"{LIBRARY}\n"
@@ -116,6 +116,16 @@ def test_a_cuda_torch_without_a_matching_toolkit(tmp_path, variables, message):
     done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     assert message in done.stdout + done.stderr
     assert (done.returncode == 0) == ("CPU alone" in message), done.stderr
+
+
+@pytest.mark.build
+def test_cuda_architectures_by_name(tmp_path):
+    if not myops._C.built_with_cuda():
+        pytest.skip("myops was built without CUDA")
+    torch_root = f"-DMYOPS_TORCH_ROOT={torch.__path__[0]}"
+    environment = os.environ | {"TORCH_CUDA_ARCH_LIST": "Ampere+Tegra;Hopper 7.5"}
+    printed = run("cmake", "-S", ROOT, "-B", tmp_path, torch_root, env=environment)
+    assert "CUDA kernels for 87-real;90;75-real" in printed
 
 
 class Outcomes(torch.utils.data.Dataset):

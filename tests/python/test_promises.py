@@ -1,8 +1,12 @@
 """Programs keep working, and stored data keeps opening. Never rewrite a file in tests/stored."""
 
+import sys
+
 import pytest
 import torch
 
+import myops
+from callers import build_formulas, run
 from checks import assert_near, needs_torchscript
 from promises import SNAPSHOT, STORED, interface
 from table import BY_NAME, Everything
@@ -38,3 +42,69 @@ def from_state_dict():
 def test_stored_models_give_the_same_results(load):
     expected = torch.load(STORED / "expected.pt")
     assert_near(load()(expected["x"]), expected["y"])
+
+
+X, P = torch.linspace(-2, 2, 12).view(4, 3), torch.tensor([0.5, 1, 1.5])
+
+
+def ricker(x, width=1.0):
+    z = x / width
+    return (1 - z**2) * torch.exp(-0.5 * z * z)
+
+
+def check_stored_gradients(file, formulas):
+    """For each formula the program gives its value, then both gradients of that, of the gradient
+    in x, and of the value again."""
+    x, p = X.double().requires_grad_(), P.double().requires_grad_()
+    expected = []
+    for formula in formulas:
+        y = formula(x, p)
+        first = torch.autograd.grad(y.sum(), (x, p), create_graph=True)
+        expected += [y, *first, *torch.autograd.grad(first[0].sum(), (x, p)), *first]
+    program = torch.export.load(STORED / file)
+    for variant in (program, program.run_decompositions(myops.decompositions())):
+        for actual, reference in zip(variant.module()(X, P), expected, strict=True):
+            assert_near(actual, reference)
+
+
+def test_stored_gradients_of_the_catalogue():
+    formulas = [
+        lambda x, p: BY_NAME["gaussian"].reference(x, 0.25, p),
+        lambda x, p: torch.tanh(x * p),
+        BY_NAME["swiglu"].reference,
+        lambda x, p: BY_NAME["elu"].reference(x * p, 1.5),
+    ]
+    check_stored_gradients("gradients.pt2", formulas)
+
+
+def test_stored_gradients_of_a_python_formula_and_its_pickled_module():
+    myops.define("stored", compile=False)(ricker)
+    check_stored_gradients("gradients_of_python_formula.pt2", [ricker])
+    module = torch.load(STORED / "defined_module.pt", weights_only=False)
+    assert_near(module(X), ricker(X, 0.75))
+
+
+@pytest.mark.build
+def test_stored_gradients_of_a_cpp_formula(tmp_path):
+    torch.ops.load_library(build_formulas(tmp_path, "stored_cpp", STORED / "bump.h"))
+    check_stored_gradients("gradients_of_cpp_formula.pt2", [ricker])
+
+
+def test_stored_pickled_modules():
+    model = torch.load(STORED / "modules.pt", weights_only=False)
+    model[0].reset_parameters()
+    snake = BY_NAME["snake"].reference(BY_NAME["gaussian"].reference(X, 0.25, 0.5), 1.5, 1.5)
+    assert_near(model(X), torch.nn.functional.elu(snake, 0.5).tanh())
+    assert "learnable=('sigma',)" in repr(model)
+
+
+def test_an_old_pickle_says_that_it_needs_its_definition():
+    script = """
+import sys, torch
+try:
+    torch.load(sys.argv[1], weights_only=False)
+except ImportError as error:
+    print(error)
+"""
+    printed = run(sys.executable, "-c", script, STORED / "defined_module.pt")
+    assert "names stored::ricker, and does not carry its formula. Define it" in printed

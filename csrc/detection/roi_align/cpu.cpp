@@ -10,7 +10,6 @@
 #include <cstring>
 #include <iomanip>
 #include <memory>
-#include <numeric>
 #include <span>
 #include <vector>
 
@@ -108,6 +107,7 @@ class Job {
 
   // One thread owns each block, and takes its boxes in a fixed order, so the bits repeat.
   void spread() const {
+    if (pixels_ == 0 || map_.sizes[1] == 0) return;  // Its other sizes may be huge.
     const int sum_size = size_of(compute_type(pooling_.type));
     for_each_block([&](Worker& worker, int64_t image, const View& view) {
       const auto boxes = boxes_of(image);
@@ -163,16 +163,13 @@ class Job {
   // By image, and then from top to bottom, so that neighbours find their pixels in the cache.
   void sort_boxes() {
     const auto* boxes = static_cast<const T*>(pooling_.boxes);
-    starts_.assign(map_.sizes[0] + 1, 0);
     for (int64_t index = 0; index < pooling_.pooled.sizes[0]; ++index) {
       const Box<T> box(pooling_, index);
       TORCH_CHECK(box.image >= 0, "myops::roi_align: box ", index, " has the batch index ",
                   std::setprecision(std::numeric_limits<T>::digits10 + 2), boxes[5 * index],
                   ", which is not a whole number in [0, ", map_.sizes[0], ")");
       (box.finite ? sorted_ : not_finite_).push_back(index);
-      starts_[box.image + 1] += box.finite ? 1 : 0;
     }
-    std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
     std::ranges::sort(sorted_, {}, [&](int64_t index) {
       const T* box = boxes + 5 * index;
       return std::tuple(box[0], box[2] / 2 + box[4] / 2, index);
@@ -180,13 +177,18 @@ class Job {
   }
 
   [[nodiscard]] std::span<const int64_t> boxes_of(int64_t image) const {
-    return {sorted_.begin() + starts_[image], sorted_.begin() + starts_[image + 1]};
+    const auto* boxes = static_cast<const T*>(pooling_.boxes);
+    const auto first_of = [&](int64_t wanted) {
+      return std::ranges::lower_bound(
+          sorted_, wanted, {}, [&](int64_t index) { return static_cast<int64_t>(boxes[5 * index]); });
+    };
+    return {first_of(image), first_of(image + 1)};
   }
 
   // A bin costs about as much in scalar code as this many pixels cost to interleave.
   [[nodiscard]] bool worth_a_slab(int64_t boxes, int64_t images) const {
     constexpr double kPixelsPerBin = 8;
-    return map_.sizes[1] >= kFewestSlabChannels &&
+    return map_.sizes[1] >= kFewestSlabChannels && pixels_ > 0 &&
            kPixelsPerBin * static_cast<double>(boxes * bins_) >
                static_cast<double>(images * pixels_);
   }
@@ -225,7 +227,6 @@ class Job {
   // The view is part of a dense array, with either its channels or its pixels innermost.
   void clear(const View& view, int element_size) const {
     auto* data = static_cast<char*>(view.data);
-    if (pixels_ == 0) return;
     if (view.channel_stride != 1 || view.column_stride == view.channels || pixels_ == 1) {
       std::memset(data, 0, view.channels * pixels_ * element_size);
       return;
@@ -246,7 +247,7 @@ class Job {
   const Table& table_;
   int type_;
   int64_t pixels_, bins_;
-  std::vector<int64_t> sorted_, starts_, not_finite_;
+  std::vector<int64_t> sorted_, not_finite_;
 };
 
 }  // namespace

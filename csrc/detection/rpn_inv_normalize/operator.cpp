@@ -1,8 +1,8 @@
 // The schemas of rpn_inv_normalize, its checks and its kernels.
 #include <ATen/ops/arange.h>
 #include <myops/detection/linear.h>
-#include <myops/pointwise/glue/backend.h>
-#include <myops/pointwise/glue/layout.h>
+#include <myops/pointwise/execution/backend.h>
+#include <myops/pointwise/execution/layout.h>
 #include <myops/runtime/destination.h>
 #include <myops/runtime/tensors.h>
 #include <torch/library.h>
@@ -51,7 +51,7 @@ bool prepare(Request request, const Tensor& deltas, const Tensor& out) {
   if (!pointwise::has_shape(out, pointwise::Shape<c10::SymInt>(deltas.sym_sizes()))) {
     TORCH_CHECK(request == Request::write && destination.check_overlap(deltas, "deltas"), kName,
                 ": out has the shape ", out.sym_sizes(), ", but deltas has ", deltas.sym_sizes());
-    pointwise::Term alone;
+    pointwise::Pass alone;
     alone.arguments.push_back({deltas});
     destination.resize(deltas.sym_sizes(), pointwise::Layout<c10::SymInt>(alone).strides);
   }
@@ -77,20 +77,19 @@ Tensor evaluate(Backend backend, const Tensor& deltas, Numbers mean, Numbers std
   static const auto& plain = pointwise::Formula::define(kName, rpn_definitions()[0]);
   static const auto& adding =
       pointwise::Formula::define(c10::str(kName, ".accumulate"), rpn_definitions()[1]);
-  pointwise::Term term;
-  term.formula = total.defined() ? &adding : &plain;
-  term.dtype = deltas.scalar_type();
-  if (total.defined()) term.arguments.push_back({total});
-  term.arguments.push_back({deltas});
-  term.arguments.push_back({channel_numbers(backend, deltas)});
+  pointwise::Pass pass{
+      &(total.defined() ? adding : plain).value, {}, {pointwise::kLikeValue}, deltas.scalar_type()};
+  if (total.defined()) pass.arguments.push_back({total});
+  pass.arguments.push_back({deltas});
+  pass.arguments.push_back({channel_numbers(backend, deltas)});
   for (const Numbers numbers : {mean, std}) {
-    for (const double number : numbers) term.arguments.push_back({{}, number});
+    for (const double number : numbers) pass.arguments.push_back({{}, number});
   }
-  return pointwise::compute(backend, term, into);
+  return pointwise::compute(backend, pass, into)[0];
 }
 
 template <Backend kBackend>
-Tensor fresh(const Tensor& deltas, Numbers mean, Numbers std) {
+Tensor functional(const Tensor& deltas, Numbers mean, Numbers std) {
   check(deltas, mean, std);
   return evaluate(kBackend, deltas, mean, std);
 }
@@ -112,12 +111,12 @@ Tensor& write(const Tensor& deltas, Numbers mean, Numbers std, Tensor& out) {
   return kRequest == Request::add ? out.add_(result) : out.copy_(result);
 }
 
-// A form that writes as the fresh form and a built-in, which can be differentiated and batched.
+// A form that writes as the functional form and a built-in, which can be differentiated and batched.
 template <Request kRequest, bool kFunctionalize = false>
 Tensor& write_by_copying(const Tensor& deltas, Numbers mean, Numbers std, Tensor& out) {
   static const auto op = c10::Dispatcher::singleton()
                              .findSchemaOrThrow(kName, "")
-                             .typed<decltype(fresh<Backend::cpu>)>();
+                             .typed<decltype(functional<Backend::cpu>)>();
   check(deltas, mean, std);
   const Tensor result = op.call(as_operand<kRequest>(deltas), mean, std);
   prepare(kRequest, deltas, out);
@@ -169,7 +168,7 @@ void attach_writing(torch::Library& library, auto&&... kernels) {
 
 template <Backend kBackend>
 void attach(torch::Library& library) {
-  library.impl("rpn_inv_normalize", fresh<kBackend>);
+  library.impl("rpn_inv_normalize", functional<kBackend>);
   attach_writing(library, in_place<write<kBackend, Request::in_place>>,
                  write<kBackend, Request::write>, write<kBackend, Request::add>);
 }

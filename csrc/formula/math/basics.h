@@ -64,10 +64,17 @@ MYOPS_INLINE V sqrt(V x) {
   return square_root(x);
 }
 
+// Ties go to the even number.
+template <class V>
+MYOPS_INLINE V round(V x) {
+  const V nearest = with_sign_of((abs(x) + kFirstWhole<V>)-kFirstWhole<V>, x);
+  return select(abs(x) < kFirstWhole<V>, nearest, x);
+}
+
 template <class V>
 MYOPS_INLINE V floor(V x) {
-  const V nearest = with_sign_of((abs(x) + kFirstWhole<V>)-kFirstWhole<V>, x);
-  return select(abs(x) < kFirstWhole<V>, select(x < nearest, nearest - 1, nearest), x);
+  const V nearest = round(x);
+  return select(x < nearest, nearest - 1, nearest);
 }
 
 }  // namespace myops::inline MYOPS_ISA::math

@@ -47,6 +47,24 @@ MYOPS_INLINE V exp(V x) {
   return select(x <= kHighest, exp_without_overflow(x), x + kInfinity);
 }
 
+// Exact at whole numbers. Like exp, it flushes subnormal results.
+template <class V>
+MYOPS_INLINE V exp2(V x) {
+  const V rounded = x + kRounder<V>;
+  const V f = x - (rounded - kRounder<V>);
+  const auto y =
+      bits_of(mul_add(exp2_polynomial(f), f, 1)) + (bits_of(rounded) << kMantissaBits<V>);
+  return select(x < kExponentBias<V> + 1, select(x < 1 - kExponentBias<V>, V(0), V::from_bits(y)),
+                x + kInfinity);
+}
+
+// Puts subnormal numbers back where y was flushed to 0, given the logarithm of its true value.
+template <class V>
+MYOPS_INLINE V unflushed(V y, V logarithm) {
+  const V root = exp(0.5 * logarithm);
+  return select(y == 0, root * root, y);
+}
+
 // For x <= 0. The result is never below x, so `at_least` only passes a NaN on.
 template <class V>
 MYOPS_INLINE V exp_of_negative(V x) {

@@ -14,22 +14,54 @@ MYOPS_INLINE V log1p_near_zero(V f) {
   return mul_add(s, mul_add(z + z, atanh_polynomial(z), -f), f);
 }
 
-// log(x) + correction.
+// x = 2^n m, with m in [sqrt(1/2), sqrt(2)).
 template <class V>
-MYOPS_INLINE V corrected_log(V x, V correction) {
+struct Split {
+  V n, log_m;
+};
+
+template <class V>
+MYOPS_INLINE Split<V> split_for_log(V x) {
   constexpr int kBits = kMantissaBits<V>;
   const auto subnormal = x < (kSingle<V> ? 0x1p-126 : 0x1p-1022);
   const auto sqrt_half = bits_of(V(0.7071067811865476));
-
-  // x = 2^n m, with m in [sqrt(1/2), sqrt(2)).
   const auto moved =
       bits_of(select(subnormal, x * kFirstWhole<V>, x)) + (bits_of(V(1)) - sqrt_half);
   const V m = V::from_bits((moved & ((uint64_t{1} << kBits) - 1)) + sqrt_half);
   const V biased = V::from_bits((moved >> kBits) | bits_of(V(kFirstWhole<V>))) - kFirstWhole<V>;
-  const V n = biased - select(subnormal, V(kExponentBias<V> + kBits), V(kExponentBias<V>));
+  return {biased - select(subnormal, V(kExponentBias<V> + kBits), V(kExponentBias<V>)),
+          log1p_near_zero(m - 1)};
+}
 
-  const V y = mul_add(n, kLn2High<V>, log1p_near_zero(m - 1) + mul_add(n, kLn2Low<V>, correction));
+// y is a logarithm of x, wherever x is positive and finite.
+template <class V>
+MYOPS_INLINE V with_special_values_of_log(V x, V y) {
   return select(0 < x, select(x < kInfinity, y, x), select(x == 0, V(-kInfinity), V(kNaN)));
+}
+
+// log(x) + correction.
+template <class V>
+MYOPS_INLINE V corrected_log(V x, V correction) {
+  const auto [n, log_m] = split_for_log(x);
+  return with_special_values_of_log(
+      x, mul_add(n, kLn2High<V>, log_m + mul_add(n, kLn2Low<V>, correction)));
+}
+
+// Exact at powers of two.
+template <class V>
+MYOPS_INLINE V log2(V x) {
+  const auto [n, log_m] = split_for_log(x);
+  return with_special_values_of_log(x, mul_add(log_m, 1.4426950408889634, n));
+}
+
+// Exact at powers of ten, since log10(2) is in two parts and the first is short.
+template <class V>
+MYOPS_INLINE V log10(V x) {
+  constexpr double kHigh = 0x1.344p-2;
+  constexpr double kLow = 4.6050389811952137e-06;
+  const auto [n, log_m] = split_for_log(x);
+  return with_special_values_of_log(
+      x, mul_add(n, kHigh, mul_add(log_m, 0.4342944819032518, n * kLow)));
 }
 
 template <class V>
@@ -48,15 +80,29 @@ MYOPS_INLINE V softplus(V x) {
   return at_least(x, 0) + log1p_near_zero(exp_of_minus_abs(x));
 }
 
-// Special values follow C's pow.
+// Past this, asinh and acosh are log(2x).
+inline constexpr double kFarFromOne = 0x1p55;
+
 template <class V>
-MYOPS_INLINE V pow(V base, V exponent) {
-  const V size = abs(base);
-  const V magnitude = select((exponent == 0) | (size == 1), V(1), exp(exponent * log(size)));
-  const auto whole = floor(exponent) == exponent;
-  const auto odd = whole & (floor(0.5 * exponent) != 0.5 * exponent);
-  const auto undefined = (base < 0) & (-kInfinity < base) & ~whole;
-  return select(undefined, V(kNaN), select(odd, with_sign_of(magnitude, base), magnitude));
+MYOPS_INLINE V asinh(V x) {
+  const V a = abs(x);
+  const auto far = kFarFromOne < a;
+  const V y = log1p(select(far, a, a + a * a / (1 + sqrt(mul_add(a, a, 1)))));
+  return flip_sign(y + select(far, V(0.6931471805599453), V(0)), sign_bit(x));
+}
+
+template <class V>
+MYOPS_INLINE V acosh(V x) {
+  const V t = x - 1;
+  const auto far = kFarFromOne < x;
+  const V y = log1p(select(far, x, t + sqrt(mul_add(t, t, t + t))));
+  return select(x < 1, V(kNaN), y + select(far, V(0.6931471805599453), V(0)));
+}
+
+template <class V>
+MYOPS_INLINE V atanh(V x) {
+  const V a = abs(x);
+  return flip_sign(0.5 * log1p(2 * (a / (1 - a))), sign_bit(x));
 }
 
 }  // namespace myops::inline MYOPS_ISA::math

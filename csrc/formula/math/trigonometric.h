@@ -1,4 +1,4 @@
-// sin, cos and atan. primitives.h states their error bounds.
+// The trigonometric functions and their inverses. primitives.h states their error bounds.
 #pragma once
 
 #include <myops/formula/math/polynomials.h>
@@ -74,6 +74,21 @@ MYOPS_INLINE V atan(V x) {
   const V z = t * t;
   const V angle = mul_add(t * z, atan_polynomial(z), t);
   return flip_sign(select(1 < a, 1.5707963267948966 - angle, angle), sign_bit(x));
+}
+
+template <class V>
+MYOPS_INLINE V tan(V x) {
+  return sin(x) / cos(x);
+}
+
+template <class V>
+MYOPS_INLINE V asin(V x) {
+  return atan(x / sqrt((1 - x) * (1 + x)));
+}
+
+template <class V>
+MYOPS_INLINE V acos(V x) {
+  return 2 * atan(sqrt((1 - x) / (1 + x)));
 }
 
 }  // namespace myops::inline MYOPS_ISA::math

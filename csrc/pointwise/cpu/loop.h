@@ -1,4 +1,4 @@
-// The one CPU loop. A source file includes this and a formula, and is compiled once for each
+// The compiled CPU loop. A source file includes this and a formula, and is compiled once for each
 // instruction set.
 #pragma once
 
@@ -8,7 +8,6 @@
 
 namespace myops::inline MYOPS_ISA::loops {
 
-using pointwise::Kernel;
 using pointwise::cpu::Streams;
 
 inline constexpr int kCacheLine = 64;
@@ -37,7 +36,7 @@ void loop(const Streams& streams, int64_t count) {
     for (int a = 0; a < kFirstUniform; ++a) in[a] = V::load(data[a]);
     V out[Program::kResults];
     Program::evaluate(in, out);
-    if constexpr (Program::Facts::kZeroAbsorbs) {
+    if constexpr (Program::Facts::kRepairs) {
       if (Program::needs_repair(out)) [[unlikely]] {
         // Reading the arguments again spares the loop from keeping them in registers.
         asm volatile("" ::: "memory");
@@ -69,13 +68,13 @@ void loop(const Streams& streams, int64_t count) {
   }
 }
 
-// The value and the first derivatives are what training runs, so only they are given several
-// registers in flight and a loop for uniform parameters. The rest are kept quick to compile.
+// Only floats on wide registers get four in flight and a loop for uniform parameters. The rest are
+// kept quick to compile.
 template <class Program>
 struct Entry {
   template <class T>
   static constexpr pointwise::cpu::Loop make_loop() {
-    constexpr bool kTuned = Program::kFirstOrder && math::kRegisterBytes > 16 && sizeof(T) == 4;
+    constexpr bool kTuned = math::kRegisterBytes > 16 && sizeof(T) == 4;
     constexpr int kRegisters = kTuned ? 4 : 2;
     constexpr int kStep = kRegisters * math::Native<T>::kLanes;
     static_assert(kStep <= pointwise::cpu::kMaxStep);

@@ -1,4 +1,4 @@
-// The CPU kernels of one formula, for one instruction set.
+// The compiled CPU loops of one formula, for one instruction set.
 #pragma once
 
 #include <myops/pointwise/plan.h>
@@ -6,13 +6,13 @@
 namespace myops::pointwise::cpu {
 
 // No loop takes more elements than this at a time.
-inline constexpr int kMaxStep = 64;
+inline constexpr int kMaxStep = 128;
 
 // Contiguous operands of the compute type, in a Plan's order. One that does not advance is a
 // single step's worth of memory, used over and over.
 struct Streams {
-  void* data[kMaxOperands];
-  bool advances[kMaxOperands];
+  void* const* data;
+  const bool* advances;
 };
 
 struct Loop {
@@ -30,8 +30,9 @@ struct Loops {
 };
 
 struct Table {
-  Loops formula[kKernelCount];
-  Loops slope[kKernelCount];
+  static constexpr int kKinds = static_cast<int>(LoopKind::order2);
+  Loops formula[kKinds];
+  Loops slope[kKinds];
 };
 
 }  // namespace myops::pointwise::cpu

@@ -10,12 +10,8 @@ namespace {
 constexpr int64_t kShortRow = 512;
 constexpr int64_t kUnstagedTile = 8192;
 constexpr int64_t kLongestStagedTile = 2048;
-constexpr int64_t kShortestStagedTile = 128;
+constexpr int64_t kShortestStagedTile = 2 * kMaxStep;
 constexpr int64_t kStagingBytes = 24 * 1024;  // Most of a first-level cache.
-
-static_assert(kMaxOperands * (kShortestStagedTile + 2 * kMaxStep) * sizeof(double) <=
-              kScratchBytes);
-static_assert(kStagingBytes + kMaxOperands * 2 * kMaxStep * sizeof(double) <= kScratchBytes);
 
 Access choose_access(const Plan& plan, int position, bool several_rows) {
   const Operand& operand = plan.operands[position];
@@ -36,7 +32,7 @@ Tiling::Tiling(const Plan& plan, int step) : rank(plan.rank) {
   const bool several_rows = columns < kShortRow && plan.sizes[1] > 1;
   int64_t staged_bytes = 0;
   for (int i = 0; i < plan.operand_count(); ++i) {
-    access[i] = choose_access(plan, i, several_rows);
+    access.push_back(choose_access(plan, i, several_rows));
     if (access[i] == Access::staged) staged_bytes += size_of(compute_type(plan.storage));
   }
   int64_t length = kUnstagedTile;
@@ -44,7 +40,7 @@ Tiling::Tiling(const Plan& plan, int step) : rank(plan.rank) {
     const auto fitting = std::bit_floor(static_cast<uint64_t>(kStagingBytes / staged_bytes));
     length = std::clamp(static_cast<int64_t>(fitting), kShortestStagedTile, kLongestStagedTile);
   }
-  buffer_length = length + 2 * kMaxStep;
+  buffer_length = length + kMaxStep;
 
   std::fill_n(extent, rank, 1);
   std::copy_n(plan.sizes, rank, counts);

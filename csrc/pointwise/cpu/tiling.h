@@ -1,11 +1,13 @@
 // Cuts a Plan into tiles, and decides how each operand reaches the loop.
 #pragma once
 
+#include <c10/util/SmallVector.h>
 #include <myops/pointwise/cpu/table.h>
 
 namespace myops::pointwise::cpu {
 
-inline constexpr int64_t kScratchBytes = 96 * 1024;
+template <class T>
+using PerOperand = c10::SmallVector<T, 12>;
 
 enum class Access : uint8_t {
   direct,   // The loop works on the tensor itself.
@@ -26,7 +28,7 @@ struct Tiling {
   int64_t counts[kMaxRank];  // Of tiles.
   int64_t count = 1;
   int64_t buffer_length;  // Of a staged operand, in elements.
-  Access access[kMaxOperands];
+  PerOperand<Access> access;
 };
 
 }  // namespace myops::pointwise::cpu

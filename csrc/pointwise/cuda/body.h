@@ -37,7 +37,7 @@ struct Launch {
 template <class Program, class V>
 MYOPS_INLINE void compute(const V* in, V* out) {
   Program::evaluate(in, out);
-  if constexpr (Program::Facts::kZeroAbsorbs) {
+  if constexpr (Program::Facts::kRepairs) {
     using Scalar = math::Vec<typename V::Element, 1>;
     if (Program::needs_repair(out)) Program::template repair<Scalar>(in, out);
   }

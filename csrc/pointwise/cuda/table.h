@@ -37,8 +37,9 @@ struct Launchers {
 };
 
 struct Table {
-  Launchers formula[kKernelCount];
-  Launchers slope[kKernelCount];
+  static constexpr int kKinds = kLoopKindCount;
+  Launchers formula[kKinds];
+  Launchers slope[kKinds];
 };
 
 template <class Formula>

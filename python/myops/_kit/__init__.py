@@ -1,1 +1,1 @@
-"""myops.define: from a Python function to a compiled operator."""
+"""myops.define: from a Python function to an operator."""

@@ -16,12 +16,17 @@ from pathlib import Path
 
 import torch
 
+from myops import _C
 from myops._library import BUILD, LIBRARY, PACKAGE
 
 REGISTER = "myops_register_formula"
 _INCLUDE = PACKAGE / "include"
 _COMMON = ["-std=c++20", "-Iinclude", "-c"]
 _HOST = ["-fPIC", "-fvisibility=hidden"]
+
+
+class BuildError(RuntimeError):
+    """A compiler failed."""
 
 
 def _cache() -> Path:
@@ -60,9 +65,12 @@ def _cuda_command(compiler: list[str], wanted: bool | None) -> list[str] | None:
         obstacle = "there is no nvcc" if BUILD["cuda"] else "myops was built without CUDA"
         if wanted:
             raise FileNotFoundError(f"myops.define was asked for CUDA kernels, but {obstacle}")
-        warnings.warn(f"myops.define builds for the CPU alone, because {obstacle}", stacklevel=4)
+        warnings.warn(f"myops.define builds for the CPU alone, because {obstacle}", stacklevel=7)
         return None
-    listed = re.findall(r"(\d+)\.(\d[af]?)", os.environ.get("TORCH_CUDA_ARCH_LIST", ""))
+    architectures = os.environ.get("TORCH_CUDA_ARCH_LIST", "")
+    for pair in BUILD["cuda_arch_names"].split(";"):
+        architectures = architectures.replace(*pair.split("="))
+    listed = re.findall(r"(\d+)\.(\d[af]?)", architectures)
     present = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
     cards = sorted({f"{major}{minor}" for major, minor in listed or present} or {"80"})
     targets = [f"-gencode=arch=compute_{card},code=[sm_{card},compute_{card}]" for card in cards]
@@ -80,11 +88,10 @@ class Recipe:
 
     def __init__(self, library: str, header: str, cuda: bool | None) -> None:
         compiler = _find_compiler()
-        self.version = hashlib.sha256(header.encode()).hexdigest()[:12]
         include = '#include "formula.h"\n'
         values = {
             "includes": include,
-            "definitions": f'    myops::pointwise::describe<Formula>("{self.version}"),\n',
+            "definitions": "    myops::pointwise::describe<Formula>(),\n",
             "internal": "0",
             "library": library,
             "target_id": REGISTER.removeprefix("myops_register_"),
@@ -127,10 +134,12 @@ class Recipe:
     def run(self, folder: Path, name: str) -> None:
         def execute(output: str, command: list[str]) -> None:
             done = subprocess.run(
-                [*command, "-o", output], cwd=folder, capture_output=True, text=True
+                [*command, "-o", output], cwd=folder, capture_output=True, text=True, errors="replace"
             )
             if done.returncode != 0:
-                raise RuntimeError(f"myops.define: {command[0]} failed:\n{done.stderr[:4000]}")
+                log = folder.parent / "failed.log"
+                log.write_text(f"{shlex.join(command)}\n{done.stderr}")
+                raise BuildError(f"myops.define: {command[0]} failed. Its output is in {log}")
             print(".", end="", file=sys.stderr, flush=True)
 
         (folder / "include").symlink_to(_INCLUDE)
@@ -143,28 +152,58 @@ class Recipe:
             (folder / file).unlink()
 
 
-def build(library: str, name: str, header: str, cuda: bool | None) -> Path:
-    """The path of the library. A folder has its final name only once it is complete."""
-    recipe = Recipe(library, header, cuda)
-    folder = _cache() / recipe.key()
-    path = folder / f"lib{library}_{name}.so"
-    if path.exists():
-        return path
-    # The lock dies with its process, so a build that was killed holds nobody up.
-    with folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if path.exists():
+def _digest_of(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def _is_whole(path: Path) -> bool:
+    """Loading a damaged library would kill the process."""
+    checksum = path.with_suffix(".sha256")
+    return path.is_file() and checksum.is_file() and checksum.read_bytes() == _digest_of(path).encode()
+
+
+class Library(os.PathLike[str]):
+    """A formula's shared library. Using it as a path builds it."""
+
+    def __init__(self, library: str, name: str, text: str, cuda: bool | None) -> None:
+        self.qualified = f"{library}::{name}"
+        self._library, self._name, self._cuda = library, name, cuda
+        self._header = _C.header_of(text, "Formula")
+        arguments = _C.read_signature(text.splitlines()[1])[2]
+        self.has_loops = "fused_orders = -1" not in self._header and len(arguments) <= 16
+
+    def __fspath__(self) -> str:
+        return str(self.build())
+
+    __str__ = __fspath__
+
+    def __repr__(self) -> str:
+        return f"<the library of {self.qualified}, which is built when it is used>"
+
+    def build(self) -> Path:
+        """A folder has its final name only once it is complete."""
+        recipe = Recipe(self._library, self._header, self._cuda)
+        folder = _cache() / recipe.key()
+        path = folder / f"lib{self._library}_{self._name}.so"
+        if _is_whole(path):
             return path
-        for abandoned in folder.parent.glob(f"{folder.name}.partial*"):
-            shutil.rmtree(abandoned, ignore_errors=True)
-        shutil.rmtree(folder, ignore_errors=True)
-        partial = Path(tempfile.mkdtemp(prefix=f"{folder.name}.partial", dir=folder.parent))
-        print(f"myops: building {library}::{name} ", end="", file=sys.stderr, flush=True)
-        start = time.monotonic()
-        try:
-            recipe.run(partial, path.name)
-            partial.rename(folder)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
-            print(f" {time.monotonic() - start:.0f} s", file=sys.stderr)
-    return path
+        # The lock dies with its process, so a build that was killed holds nobody up.
+        with folder.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if _is_whole(path):
+                return path
+            for abandoned in folder.parent.glob(f"{folder.name}.partial*"):
+                shutil.rmtree(abandoned, ignore_errors=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            partial = Path(tempfile.mkdtemp(prefix=f"{folder.name}.partial", dir=folder.parent))
+            print(f"myops: building {self.qualified} ", end="", file=sys.stderr, flush=True)
+            start = time.monotonic()
+            try:
+                recipe.run(partial, path.name)
+                built = partial / path.name
+                built.with_suffix(".sha256").write_text(_digest_of(built))
+                partial.rename(folder)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+                print(f" {time.monotonic() - start:.0f} s", file=sys.stderr)
+        return path

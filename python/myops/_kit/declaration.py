@@ -1,5 +1,6 @@
-"""Checks the names and defaults of a user's function, and writes its formula header."""
+"""Reads a user's function as an operator's signature, and checks its names and defaults."""
 
+import functools
 import inspect
 import keyword
 import math
@@ -9,13 +10,17 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from myops._kit.graph import FormulaError
-from myops._kit.trace import trace
+from myops._tracing.errors import FormulaError
 
-MAX_ARGUMENTS = 16
-_TAKEN_LIBRARIES = {"aten", "myops", "prim", "prims", *dir(type(torch.ops)), "loaded_libraries"}
+MAX_ARGUMENTS = 64
+_TAKEN_LIBRARIES = {
+    *("aten", "myops", "prim", "prims", "higher_order", "loaded_libraries"),
+    *dir(type(torch.ops)),
+}
 _TAKEN_ARGUMENTS = {"out", "self", "learnable", "channels", "dim", "inplace", "device", "dtype"}
+_ONE_INPUT = [inspect.Parameter("x", inspect.Parameter.POSITIONAL_ONLY)]
 
 
 def check_name(what: str, name: object, taken: set[str]) -> None:
@@ -33,36 +38,87 @@ def check_library(library: object) -> None:
     check_name("the library's name", library, _TAKEN_LIBRARIES)
 
 
-class Declaration:
-    """Arguments without a default are inputs, and the others are parameters."""
+def _autograd_function(function: object) -> Any:
+    """The class whose `apply` this is, if it is one."""
+    owner = getattr(function, "__self__", None)
+    return owner if isinstance(owner, type) and issubclass(owner, torch.autograd.Function) else None
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        self.name: str = getattr(function, "__name__", repr(function))
-        check_name("the function's name", self.name, {"name"})
-        if self.name.endswith("_"):
+
+def name_of(function: object) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    if owner := _autograd_function(function):
+        return owner.__name__.lstrip("_").lower()
+    return getattr(function, "__name__", type(function).__name__.lower())
+
+
+def code_of(function: Any) -> object:
+    """The code object that runs, or None for one of torch's built-ins."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return getattr(getattr(function, "forward", function), "__code__", None)
+
+
+def _arguments_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    if owner := _autograd_function(function):
+        takes_context = owner.setup_context is torch.autograd.Function.setup_context
+        listed = list(inspect.signature(owner.forward).parameters.values())[takes_context:]
+        return [argument.replace(kind=argument.POSITIONAL_ONLY) for argument in listed]
+    try:
+        target = function.forward if isinstance(function, torch.nn.Module) else function
+        return list(inspect.signature(target).parameters.values())
+    except ValueError:  # A built-in, such as torch.tanh.
+        return _ONE_INPUT
+
+
+def _as_number(argument: inspect.Parameter) -> float:
+    default = argument.default
+    if isinstance(default, Tensor) and default.numel() == 1 and not default.is_meta:
+        default = default.item()
+    if not isinstance(default, numbers.Real) or not abs(default) < math.inf or abs(default) > 1e308:
+        raise FormulaError(
+            f"the default of {argument.name} must be a finite number, but got "
+            f"{' '.join(repr(default).split()):.60}. Give each number an argument of its own"
+        )
+    return float(default)
+
+
+class Declaration:
+    """Arguments without a default are inputs, and those with a number are parameters.
+
+    The others are *frozen*: the function always gets their defaults.
+    """
+
+    def __init__(self, function: Callable[..., Any], name: str, freeze_booleans: bool) -> None:
+        if not callable(function):
+            raise FormulaError("it must be a function")
+        if name == "<lambda>":
+            raise FormulaError('a lambda has no name. Give it one, as in define("lib", name="bump")')
+        check_name("the function's name", name, {"name", "op_name"})
+        if name.endswith("_"):
             raise FormulaError("a name that ends in _ is that of an in-place form. Choose another")
-        self.given = list(inspect.signature(function).parameters.values())
+        self.function, self.name = function, name
+        self._all = _arguments_of(function)
+        for argument in self._all:
+            if argument.kind in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD):
+                raise FormulaError(f"{argument} is not supported. Name each argument")
+
+        def is_frozen(argument: inspect.Parameter) -> bool:
+            if isinstance(argument.default, bool):
+                return freeze_booleans or argument.name == "inplace"
+            return isinstance(argument.default, (str, type(None), torch.dtype))
+
+        self.given = [argument for argument in self._all if not is_frozen(argument)]
+        self.has_booleans = any(isinstance(argument.default, bool) for argument in self.given)
         if len(self.given) > MAX_ARGUMENTS:
             raise FormulaError(f"a formula may have at most {MAX_ARGUMENTS} arguments")
         self.inputs = [p.name for p in self.given if p.default is p.empty]
         if not self.inputs or self.inputs != [p.name for p in self.given[: len(self.inputs)]]:
             raise FormulaError("its arguments must begin with its inputs, which have no default")
-        self.defaults = {p.name: self._default_of(p) for p in self.given[len(self.inputs) :]}
-        for parameter in self.given:
-            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-                raise FormulaError(f"{parameter} is not supported. Name each argument")
-            taken = _TAKEN_ARGUMENTS | {f"{name}_value" for name in self.defaults}
-            check_name("an argument's name", parameter.name, taken)
-
-    @staticmethod
-    def _default_of(parameter: inspect.Parameter) -> float:
-        default = parameter.default
-        if not isinstance(default, numbers.Real) or not math.isfinite(default):
-            raise FormulaError(
-                f"the default of {parameter.name} must be a finite number, but got {default!r}"
-            )
-        return float(default)
+        self.defaults = {p.name: _as_number(p) for p in self.given[len(self.inputs) :]}
+        taken = _TAKEN_ARGUMENTS | {f"{name}_value" for name in self.defaults}
+        for argument in self.given:
+            check_name("an argument's name", argument.name, taken)
 
     @property
     def signature(self) -> str:
@@ -70,26 +126,7 @@ class Declaration:
         return f"{self.name}({'; '.join(filter(None, [', '.join(self.inputs), parameters]))})"
 
     def call(self, arguments: list[Any]) -> Any:
-        pairs = list(zip(self.given, arguments, strict=True))
-        keywords = {p.name: value for p, value in pairs if p.kind is p.KEYWORD_ONLY}
-        return self.function(*(value for p, value in pairs if p.name not in keywords), **keywords)
-
-    def header(self, zero_absorbs: bool) -> str:
-        steps, result = trace(self.call, len(self.given))
-        # Each order roughly triples the code of a kernel; the graph serves the orders left out.
-        calls = sum(step.expression[0].isalpha() and step.expression[0] != "v" for step in steps)
-        weight = len(steps) + 2 * calls
-        fused_orders = 4 if weight <= 14 else 3 if weight <= 24 else 2 if weight <= 60 else 1
-        # nvcc 13.0 crashes on ten `auto` arguments, so the types are named.
-        types = ", ".join(f"class A{i}" for i in range(len(self.given)))
-        arguments = ", ".join(f"[[maybe_unused]] A{i} a{i}" for i in range(len(self.given)))
-        body = "".join(f"    const auto {step} = {step.expression};\n" for step in steps)
-        return (
-            "#pragma once\n\n#include <myops/formula/formula.h>\n\nstruct Formula {\n"
-            f'  static constexpr auto signature = "{self.signature}";\n'
-            f"  static constexpr bool zero_absorbs = {'true' if zero_absorbs else 'false'};\n"
-            f"  static constexpr int fused_orders = {fused_orders};\n\n"
-            f"  template <{types}>\n"
-            f"  MYOPS_INLINE static auto apply({arguments}) {{\n"
-            f"{body}    return {result};\n  }}\n}};\n"
-        )
+        values = {p.name: p.default for p in self._all}
+        values |= {p.name: value for p, value in zip(self.given, arguments, strict=True)}
+        keywords = {p.name: values.pop(p.name) for p in self._all if p.kind is p.KEYWORD_ONLY}
+        return self.function(*values.values(), **keywords)

@@ -1,8 +1,11 @@
-"""The decorator: trace, build, load and check."""
+"""The decorator: trace, check, register, and compile if that is wanted and possible."""
 
 import ctypes
 import inspect
+import logging
+import os
 import sys
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,19 +14,25 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from myops import _C
 from myops._kit import build
-from myops._kit.declaration import Declaration, check_library
-from myops._kit.graph import FormulaError
-from myops._kit.module import make_module
+from myops._kit.declaration import Declaration, check_library, code_of, name_of
+from myops._kit.module import camel_case, interface_of, make_module
 from myops._kit.probe import probe
 from myops._module import Activation
 from myops._operator import Operator
+from myops._tracing.errors import FormulaError
+from myops._tracing.formula import trace_formula
+from myops._tracing.graph import to_text
+
+_LOG = logging.getLogger("myops")
 
 
 class Defined(Protocol):
     """A function that is called like `myops.gaussian`."""
 
-    library_path: str
+    library_path: str | os.PathLike[str]
+    header: str
     Module: type[Activation]
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Tensor: ...
@@ -31,69 +40,123 @@ class Defined(Protocol):
 
 @dataclass
 class _Known:
-    signature: str
     function: Any
-    path: Path | None = None  # None until a build has passed its probe.
+    code: object
+    text: str
 
 
 _KNOWN: dict[str, _Known] = {}
 
 
 def define(
-    library: str, *, zero_absorbs: bool = False, cuda: bool | None = None
+    library: str,
+    *,
+    zero_absorbs: bool = False,
+    cuda: bool | None = None,
+    compile: bool | None = None,
+    name: str | None = None,
 ) -> Callable[[Callable[..., Tensor]], Defined]:
-    """Compiles a formula into the operator `torch.ops.<library>.<its name>`.
+    """Turns a formula into the operator `torch.ops.<library>.<its name, or name>`.
 
-    Arguments without a default are inputs, and those with one are parameters. The result has
-    `.Module`, its `nn.Module` class, and `.library_path`, which other programs can load.
+    Arguments without a default are inputs, and those with a number are parameters. The result has
+    `.Module`, its `nn.Module` class; `.library_path`, which other programs can load; and `.header`,
+    the formula in C++.
 
     With `zero_absorbs`, 0 * inf and 0 / 0 are 0 in the formula and its derivatives. That gives
-    most activations their limits at infinity. CUDA kernels are built if `cuda` is true, or if it
-    is None and a GPU is visible.
+    most activations their limits at infinity.
+
+    `compile=False` runs it on the evaluator, and writes no file. `True` compiles loops for it, or
+    raises. `None` compiles where it can. CUDA kernels are built if `cuda` is true, which implies
+    `compile`, or if it is None and a GPU is visible.
     """
     check_library(library)
+    if cuda and compile is False:
+        raise ValueError("myops.define: cuda=True needs a compiler, but compile is False")
 
     def decorate(function: Callable[..., Tensor]) -> Defined:
+        own_name = name_of(function) if name is None else name
         try:
-            return _define(library, Declaration(function), zero_absorbs, cuda)
+            declaration, text = _trace(function, own_name, zero_absorbs)
+            return _register(library, declaration, text, True if cuda else compile, cuda)
         except FormulaError as error:
-            error.args = (f"myops.define: {getattr(function, '__name__', function)}: {error}",)
-            raise
+            raise FormulaError(f"myops.define: {own_name}: {error}") from None
 
     return decorate
 
 
-def _define(
-    library: str, declaration: Declaration, zero_absorbs: bool, cuda: bool | None
+def _trace(function: Any, name: str, zero_absorbs: bool) -> tuple[Declaration, str]:
+    def traced(declaration: Declaration) -> tuple[Declaration, str]:
+        interface_of(declaration.signature)  # Only for its checks.
+        result, shape = trace_formula(
+            declaration.call, len(declaration.inputs), list(declaration.defaults.values())
+        )
+        text = _C.canonical_text(to_text(declaration.signature, zero_absorbs, [result]))
+        probe(declaration, text, shape)
+        return declaration, text
+
+    declaration = Declaration(function, name, freeze_booleans=False)
+    try:
+        return traced(declaration)
+    except FormulaError:
+        if not declaration.has_booleans:
+            raise
+    return traced(Declaration(function, name, freeze_booleans=True))  # It may branch on them.
+
+
+def _build(recipe: build.Library, compile: bool | None) -> Path | None:
+    if compile is False:
+        return None
+    if compile is None and not recipe.has_loops:
+        obstacle = "it is too large to compile, or has constants that depend on the type"
+    else:
+        try:
+            return recipe.build()
+        except (OSError, build.BuildError) as error:
+            if compile:
+                raise
+            obstacle = str(error).partition("\n")[0]
+    _LOG.warning("myops.define runs %s on the evaluator: %s", recipe.qualified, obstacle)
+    return None
+
+
+def _register(
+    library: str, declaration: Declaration, text: str, compile: bool | None, cuda: bool | None
 ) -> Defined:
     qualified = f"{library}::{declaration.name}"
     known = _KNOWN.get(qualified)
-    if known and known.signature != declaration.signature:
+    if known and (signature := known.text.splitlines()[1]) != declaration.signature:
         raise FormulaError(
-            f"{qualified} is already defined as {known.signature}, and its signature cannot become "
+            f"{qualified} is already defined as {signature}, and its signature cannot become "
             f"{declaration.signature} in this process. Restart it, or choose another name"
         )
-    path = build.build(library, declaration.name, declaration.header(zero_absorbs), cuda)
-    _activate(path)
-    if known is None:
-        known = _KNOWN[qualified] = _Known(
-            declaration.signature, _make_function(library, declaration)
-        )
+    recipe = build.Library(library, declaration.name, text, cuda)
+    path = _build(recipe, compile)
     try:
-        probe(declaration, known.function)
-    except BaseException:
-        if known.path:
-            _activate(known.path)
-        raise
-    if known.path not in (None, path) and "torch._dynamo" in sys.modules:
-        torch.compiler.reset()  # Compiled backward graphs name the earlier formula.
-    known.path = path
-    known.function.library_path = str(path)
-    known.function.__doc__ = declaration.function.__doc__
-    return known.function
+        _C.define_operator(library, text)
+    except ValueError as error:
+        raise FormulaError(str(error)) from None
+    if path is not None:
+        _load(path)
+
+    code = code_of(declaration.function)
+    if known and known.text != text:
+        if code is not None and code is known.code:
+            warnings.warn(
+                f"myops.define: the same code has given {qualified} another formula, which replaces "
+                "the earlier one everywhere. Pass name=, or make what changes a parameter",
+                stacklevel=3,
+            )
+        if "torch._dynamo" in sys.modules:
+            torch.compiler.reset()  # Compiled backward graphs name the earlier formula.
+    function = known.function if known else _make_function(library, declaration)
+    _KNOWN[qualified] = _Known(function, code, text)
+    function.library_path = recipe if path is None else str(path)
+    function.header = _C.header_of(text, camel_case(declaration.name))
+    function.__doc__ = inspect.getdoc(declaration.function)
+    return function
 
 
-def _activate(path: Path) -> None:
+def _load(path: Path) -> None:
     register = getattr(ctypes.CDLL(str(path)), build.REGISTER)
     register.restype = ctypes.c_char_p
     if refusal := register():
@@ -107,5 +170,5 @@ def _make_function(library: str, declaration: Declaration) -> Any:
         for p in declaration.given
     ]
     function = Operator(library, declaration.name, parameters).function
-    function.Module = make_module(declaration, function)
+    function.Module = make_module(f"{library}::{declaration.name}", declaration.signature, function)
     return function

@@ -1,30 +1,34 @@
-"""Makes the nn.Module of a user's operator."""
+"""The nn.Module of a user's operator, and how it carries its formula through a pickle."""
 
+import builtins
+import copy
+import functools
+import hashlib
+import importlib.abc
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
-from myops._kit.declaration import Declaration
-from myops._module import Activation, Learnable, names_to_learn
-from myops._operator import execute_in
+from myops import _C, _source
+from myops._module import Activation, Device, Learnable, names_to_learn
+from myops._operator import SCRIPT_HELPERS, execute_in, new_module
+from myops._tracing.errors import FormulaError
 
-_SOURCE = """\
-class {name}(_myops_Base):
-    def __init__(
-        self, {defaults}*, learnable=False, channels=None, dim=-1, inplace=False,
-        device=None, dtype=None,
-    ):
-        _myops_Base.__init__(
-            self, _myops_function, {{{values}}}, _myops_stored(learnable), channels, dim, inplace,
-            device, dtype,
-        )
-
-    def forward(self, {declared}) -> _myops_Tensor:
-        out = self._out({first})
-        return _myops_function({arguments}, out)
+# The function of a formula that has no name in this process. Its operator takes the text.
+_CARRIED = """\
+def carried({declared}, out: _myops_Optional = None) -> _myops_Tensor:
+    _myops_result = _myops_apply(
+        {text!r},
+        [_myops_tensor({first} if out is None else {first}.clone()){tensors}],
+        [0.0{numbers}],
+    )
+    return _myops_result if out is None else out.copy_(_myops_result)
 """
+
+_NAMED: dict[tuple[str, str], type["DefinedActivation"]] = {}  # By name and signature.
 
 
 def attribute_of(parameter: str) -> str:
@@ -32,24 +36,122 @@ def attribute_of(parameter: str) -> str:
     return parameter + "_" * (hasattr(Activation, parameter) or parameter == "training")
 
 
-def _stored(learnable: Learnable) -> Learnable:
-    if isinstance(learnable, bool):
-        return learnable
-    return [attribute_of(name) for name in names_to_learn(learnable, ())]
+class DefinedActivation(Activation):
+    _qualified: ClassVar[str]  # Only the generated classes have these two of their own.
+    _carried_text: ClassVar[str | None]
+
+    def __init__(
+        self,
+        function: Callable[..., Tensor],
+        values: Mapping[str, Tensor | float],
+        learnable: Learnable,
+        *options: Any,
+    ) -> None:
+        if not isinstance(learnable, bool):
+            learnable = [attribute_of(name) for name in names_to_learn(learnable, ())]
+        Activation.__init__(self, function, values, learnable, *options)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if "_qualified" not in vars(type(self)):  # A user's subclass is pickled by name.
+            return super().__reduce_ex__(protocol)
+        text = self._carried_text or _C.text_of(self._qualified)
+        return load_module, (self._qualified, text), self.__getstate__()
+
+    # A copy keeps its class, and so goes on following the operator's name.
+    def __copy__(self) -> "DefinedActivation":
+        twin = type(self).__new__(type(self))
+        twin.__setstate__(vars(self).copy())
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "DefinedActivation":
+        twin = memo[id(self)] = type(self).__new__(type(self))
+        state = {key: value for key, value in vars(self).items() if key != "_compiled_call_impl"}
+        twin.__setstate__(copy.deepcopy(state, memo))
+        return twin
 
 
-def make_module(declaration: Declaration, function: Callable[..., Tensor]) -> Any:
-    name = "".join(word[:1].upper() + word[1:] for word in declaration.name.split("_")) + "Module"
-    first, defaults = declaration.inputs[0], declaration.defaults
-    fitted = [f"self._fit(self.{attribute_of(p)}, {first})" for p in defaults]
-    source = _SOURCE.format(
-        name=name,
-        defaults="".join(f"{p}={value!r}, " for p, value in defaults.items()),
-        values=", ".join(f"{attribute_of(p)!r}: {p}" for p in defaults),
-        declared=", ".join(f"{x}: _myops_Tensor" for x in declaration.inputs),
-        first=first,
-        arguments=", ".join(declaration.inputs + fitted),
-    )
+def camel_case(name: str) -> str:
+    return "".join(word[:1].upper() + word[1:] for word in name.split("_"))
+
+
+def interface_of(signature: str) -> _source.Interface:
+    name, inputs, arguments = _C.read_signature(signature)
+    parameters = [
+        _source.Parameter(parameter, repr(float(default)), attribute=attribute_of(parameter))
+        for parameter, default in arguments[inputs:]
+    ]
+    stored = [parameter.stored_as for parameter in parameters]
+    if shared := [attribute for attribute in stored if stored.count(attribute) > 1]:
+        raise FormulaError(f"two parameters would be stored as {shared[0]}. Rename one")
+    names = [argument for argument, _ in arguments[:inputs]]
+    return _source.Interface(name, camel_case(name) + "Module", names, parameters, prefix="_myops_")
+
+
+def _write_class(
+    qualified: str, signature: str, function: Callable[..., Tensor], base: type, text: str | None
+) -> type[DefinedActivation]:
+    interface = interface_of(signature)
+    helpers = {name: getattr(builtins, name) for name in ("bool", "int", "float")}
+    helpers |= {"torch": torch, "Learnable": Learnable, "Device": Device, "function": function}
     home = sys.modules[function.__module__]
-    execute_in(home, source, {"Base": Activation, "function": function, "stored": _stored})
-    return getattr(home, name)
+    source = interface.module("_myops_function", "Base", "Shared")
+    execute_in(home, source, helpers | {"Base": base, "Shared": DefinedActivation})
+    made: type[DefinedActivation] = getattr(home, interface.class_name)
+    made._qualified, made._carried_text = qualified, text
+    return made
+
+
+def make_module(qualified: str, signature: str, function: Callable[..., Tensor]) -> Any:
+    made = _write_class(qualified, signature, function, DefinedActivation, None)
+    _NAMED[qualified, signature] = made
+    return made
+
+
+@functools.cache
+def _carrying_class(qualified: str, text: str, base: type) -> type[DefinedActivation]:
+    signature = text.splitlines()[1]
+    interface = interface_of(signature)
+    inputs, parameters = interface.inputs, [parameter.name for parameter in interface.parameters]
+    source = _CARRIED.format(
+        declared=", ".join(
+            [f"{x}: _myops_Tensor" for x in inputs] + [f"{p}: _myops_Parameter" for p in parameters]
+        ),
+        text=text,
+        first=inputs[0],
+        tensors="".join(f", _myops_tensor({name})" for name in inputs[1:] + parameters),
+        numbers=", 0.0" * len(inputs[1:]) + "".join(f", _myops_as_float({p})" for p in parameters),
+    )
+    digest = hashlib.sha256(repr((qualified, text, base)).encode()).hexdigest()[:16]
+    home = new_module(f"myops._carried_{digest}")
+    helpers = {"apply": torch.ops.myops._apply, "as_float": _as_float}
+    execute_in(home, source, SCRIPT_HELPERS | helpers)
+    return _write_class(qualified, signature, home.carried, base, text)
+
+
+def _as_float(parameter: Tensor | int | float) -> float:
+    return float(parameter) if isinstance(parameter, (int, float)) else 0.0
+
+
+def load_module(qualified: str, text: str) -> DefinedActivation:
+    """Pickles name this function, so it must keep its name and its place."""
+    text = _C.canonical_text(text)
+    # It stays an instance of the operator's own Module, if this process has one.
+    base = _NAMED.get((qualified, text.splitlines()[1]), DefinedActivation)
+    carrying = _carrying_class(qualified, text, base)
+    return carrying.__new__(carrying)
+
+
+class _MissingDefinition(importlib.abc.MetaPathFinder):
+    """The first release's pickles name a module that exists only once its formula is defined."""
+
+    def find_spec(self, name: str, *_: Any, **__: Any) -> None:
+        if name.startswith("myops._operator_"):
+            qualified = name.removeprefix("myops._operator_").replace("__", "::", 1)
+            raise ModuleNotFoundError(
+                f"this pickle names {qualified}, and does not carry its formula. Define it with "
+                "myops.define, and then load the pickle",
+                name=name,
+            )
+
+
+sys.meta_path.append(_MissingDefinition())

@@ -1,0 +1,30 @@
+// The derivatives of a graph, which are graphs too.
+//
+// A derived graph takes its parent's arguments, and after them the gradients or tangents that it
+// multiplies by. Those are its *factors*. The first `arity` arguments are the formula's own.
+#pragma once
+
+#include <myops/formula/graph.h>
+
+namespace myops::formula {
+
+struct Arguments {
+  int arity;
+  int count;  // With the factors.
+};
+
+// Reverse mode: the gradient in each `wanted` argument. It takes one more factor for each result in
+// `given`, which is that result's gradient.
+MYOPS_API Graph backward_graph(const Graph& graph, Arguments arguments, std::span<const int> wanted,
+                               std::span<const int> given);
+
+// Forward mode: each result's tangent. It takes one more factor for each argument in `seeded`.
+MYOPS_API Graph forward_graph(const Graph& graph, Arguments arguments, std::span<const int> seeded);
+
+// Each result times one more factor.
+MYOPS_API Graph scaled_graph(const Graph& graph, Arguments arguments);
+
+// Whether each custom gradient is a multiple of the incoming one. Gradient clipping's is not.
+MYOPS_API bool has_linear_rules(const Graph& graph);
+
+}  // namespace myops::formula

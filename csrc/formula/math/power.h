@@ -1,0 +1,83 @@
+// The two functions of two arguments: pow and fmod. Their special values are C's.
+#pragma once
+
+#include <myops/formula/math/logarithm.h>
+
+namespace myops::inline MYOPS_ISA::math {
+
+// Without it, these functions would outrank the formulas' own wherever both operands have one type.
+template <class V>
+concept Lanes = requires { V::kLanes; };
+
+struct LibraryPow {
+  MYOPS_INLINE static float of(float a, float b) { return __builtin_powf(a, b); }
+  MYOPS_INLINE static double of(double a, double b) { return __builtin_pow(a, b); }
+};
+
+struct LibraryFmod {
+  MYOPS_INLINE static float of(float a, float b) { return __builtin_fmodf(a, b); }
+  MYOPS_INLINE static double of(double a, double b) { return __builtin_fmod(a, b); }
+};
+
+// `const` lets the compiler drop an unused call.
+template <class Function, class V>
+__attribute__((const)) MYOPS_COLD V lane_by_lane(V a, V b) {
+  typename V::Element first[V::kLanes];
+  typename V::Element second[V::kLanes];
+  a.store(first);
+  b.store(second);
+  for (int i = 0; i < V::kLanes; ++i) first[i] = Function::of(first[i], second[i]);
+  return V::load(first);
+}
+
+template <class V>
+MYOPS_INLINE V pow_by_logarithm(V base, V exponent) {
+  const V size = abs(base);
+  const V magnitude = select((exponent == 0) | (size == 1), V(1), exp(exponent * log(size)));
+  const auto whole = round(exponent) == exponent;
+  const auto odd = whole & (round(0.5 * exponent) != 0.5 * exponent);
+  const auto undefined = (base < 0) & (-kInfinity < base) & ~whole;
+  return select(undefined, V(kNaN), select(odd, with_sign_of(magnitude, base), magnitude));
+}
+
+// A whole power is exact wherever the type can hold it. Floats are raised as doubles, to within
+// 1 ULP. In double the relative error is at most (2 + 2 |exponent * log base|) epsilon.
+template <Lanes V>
+MYOPS_INLINE V pow(V base, V exponent) {
+#ifdef __CUDA_ARCH__
+  return lane_by_lane<LibraryPow>(base, exponent);
+#else
+  if constexpr (kSingle<V>) {
+    using Wide = std::conditional_t<(V::kLanes < Native<double>::kLanes), Vec<double, 1>,
+                                    Native<double>>;
+    float narrow[2][V::kLanes];
+    double wide[2][V::kLanes];
+    base.store(narrow[0]);
+    exponent.store(narrow[1]);
+    for (int i = 0; i < V::kLanes; ++i) wide[0][i] = narrow[0][i];
+    for (int i = 0; i < V::kLanes; ++i) wide[1][i] = narrow[1][i];
+    for (int i = 0; i < V::kLanes; i += Wide::kLanes) {
+      pow_by_logarithm(Wide::load(wide[0] + i), Wide::load(wide[1] + i)).store(wide[0] + i);
+    }
+    for (int i = 0; i < V::kLanes; ++i) narrow[0][i] = static_cast<float>(wide[0][i]);
+    return V::load(narrow[0]);
+  } else {
+    const V y = pow_by_logarithm(base, exponent);
+    const auto whole = round(exponent) == exponent;
+    return any(whole) ? select(whole, lane_by_lane<LibraryPow>(base, exponent), y) : y;
+  }
+#endif
+}
+
+// Exact. The result has the sign of a.
+template <Lanes V>
+MYOPS_INLINE V fmod(V a, V b) {
+  const V quotient = floor(abs(a) / abs(b));
+  if (!instructions::kHasFma || any(~((quotient < kFirstWhole<V>) & (abs(b) < kInfinity)))) {
+    return lane_by_lane<LibraryFmod>(a, b);
+  }
+  const V rest = mul_add(-quotient, abs(b), abs(a));  // Negative if the division rounded up.
+  return with_sign_of(select(rest < 0, rest + abs(b), rest), a);
+}
+
+}  // namespace myops::inline MYOPS_ISA::math

@@ -1,0 +1,79 @@
+#include <myops/pointwise/autograd/evaluate.h>
+#include <myops/pointwise/autograd/node.h>
+#include <myops/pointwise/execution/backend.h>
+#include <myops/pointwise/schemas/internal.h>
+
+namespace myops::pointwise {
+namespace {
+
+Tensors tangents_of(const Pass& pass) {
+  Pass forward = pass;
+  Derivation derivation{Derivation::Kind::forward};
+  pass.for_each_tensor([&](int position, const at::Tensor& tensor) {
+    if (!torch::autograd::isFwGradDefined(tensor)) return;
+    derivation.arguments.push_back(position);
+    forward.arguments[position].tensor = tensor._fw_primal(0);
+    forward.arguments.push_back({tensor._fw_grad(0)});
+  });
+  forward.routine = &pass.routine->derive(derivation);
+  return evaluate(forward);
+}
+
+// Where the dispatcher would go straight from autograd to this backend.
+std::optional<Backend> plain_backend(const Pass& pass) {
+  using Key = c10::DispatchKey;
+  constexpr c10::DispatchKeySet kPlain{Key::CPU,          Key::CUDA,          Key::AutogradCPU,
+                                       Key::AutogradCUDA, Key::AutocastCPU,   Key::AutocastCUDA,
+                                       Key::ADInplaceOrView, Key::BackendSelect};
+  const auto local = c10::impl::tls_local_dispatch_key_set();
+  c10::DispatchKeySet keys = local.included_;
+  pass.for_each_tensor([&](int /*position*/, const at::Tensor& x) { keys = keys | x.key_set(); });
+  if (!kPlain.isSupersetOf(keys) || local.excluded_.has(Key::AutogradFunctionality)) return {};
+  return keys.has(Key::CUDA) ? Backend::cuda : Backend::cpu;
+}
+
+}  // namespace
+
+Needs::Needs(const Pass& pass) {
+  pass.for_each_tensor([&](int /*position*/, const at::Tensor& tensor) { look_at(tensor); });
+}
+
+Needs::Needs(c10::ArrayRef<c10::IValue> arguments) {
+  for (const c10::IValue& argument : arguments) {
+    if (argument.isTensor() && argument.toTensor().defined()) look_at(argument.toTensor());
+  }
+}
+
+void Needs::look_at(const at::Tensor& tensor) {
+  history = history || (tensor.requires_grad() && at::GradMode::is_enabled());
+  tangent = tangent || torch::autograd::isFwGradDefined(tensor);
+}
+
+Tensors run_differentiably(const Pass& pass, Needs needs, c10::function_ref<Tensors()> run_below) {
+  decltype(make_node<Backward>(pass, false)) node;
+  if (needs.history) node = make_node<Backward>(pass, /*in_place=*/false);
+  Tensors results = [&] {
+    const at::AutoDispatchBelowADInplaceOrView below;
+    return run_below();
+  }();
+  for (size_t r = 0; node && r < results.size(); ++r) torch::autograd::set_history(results[r], node);
+  if (needs.tangent) {
+    const Tensors tangents = tangents_of(pass);
+    for (size_t r = 0; r < results.size(); ++r) {
+      results[r]._set_fw_grad(tangents[r], 0, /*is_inplace_op=*/false);
+    }
+  }
+  if (node) {
+    node->save_result(results[0], /*in_place=*/false);
+    announce_node<NodePointer>(node);
+  }
+  return results;
+}
+
+Tensors evaluate(const Pass& pass) {
+  const auto backend = plain_backend(pass);
+  if (!backend) return call_evaluate(pass);
+  return run_differentiably(pass, Needs(pass), [&] { return compute(*backend, pass); });
+}
+
+}  // namespace myops::pointwise

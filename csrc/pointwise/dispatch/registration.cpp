@@ -1,0 +1,89 @@
+#include <myops/pointwise/dispatch/kernels.h>
+#include <myops/pointwise/dispatch/registration.h>
+#include <myops/runtime/destination.h>
+
+namespace myops::pointwise {
+namespace {
+
+using Key = c10::DispatchKey;
+
+template <class Body>
+torch::CppFunction boxed(Body body) {
+  struct Functor final : c10::OperatorKernel {
+    explicit Functor(Body wrapped) : body(wrapped) {}
+    void operator()(const c10::OperatorHandle& /*op*/, c10::DispatchKeySet keys, Stack* stack) {
+      body(keys, *stack);
+    }
+    Body body;
+  };
+  return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Functor>(body));
+}
+
+std::optional<Backend> backend_of(Key key) {
+  switch (key) {
+    case Key::CPU:
+      return Backend::cpu;
+    case Key::CUDA:
+      return Backend::cuda;
+    case Key::Meta:
+      return Backend::meta;
+    case Key::CompositeExplicitAutograd:  // Every other device.
+    case Key::Batched:                    // The older vmap, behind is_grads_batched.
+      return Backend::decomposed;
+    default:
+      return std::nullopt;
+  }
+}
+
+auto kernel_of(Key key, Writes writes) -> void (*)(const Overload&, c10::DispatchKeySet, Stack&) {
+  const bool functional = writes == Writes::functional;
+  switch (key) {
+    case Key::Autograd:
+      return autograd_kernel;
+    case Key::Functionalize:
+      return functional ? nullptr : functionalize_kernel;
+    case Key::FuncTorchBatched:  // Python registers the rule of the functional forms.
+      return functional ? nullptr : copying_kernel;
+    default:
+      return nullptr;
+  }
+}
+
+}  // namespace
+
+void declare(torch::Library& library, const Operator& op) {
+  for (const Overload& overload : op.overloads()) {
+    library.def(overload.schema().c_str(), {at::Tag::pt2_compliant_tag, at::Tag::pointwise, at::Tag::flexible_layout});
+  }
+}
+
+void attach(torch::Library& library, Key key, const Operator& op) {
+  for (const Overload& overload : op.overloads()) {
+    if (const auto backend = backend_of(key)) {
+      library.impl(overload.name().c_str(), boxed([&overload, on = *backend](auto, Stack& stack) {
+                     backend_kernel(on, overload, stack);
+                   }));
+    } else if (key == Key::ADInplaceOrView && overload.writes != Writes::functional) {
+      library.impl(overload.name().c_str(),
+                   torch::CppFunction::makeFromBoxedFunction<version_kernel>());
+    } else if (const auto kernel = kernel_of(key, overload.writes)) {
+      library.impl(overload.name().c_str(), boxed([&overload, kernel](auto keys, Stack& stack) {
+                     kernel(overload, keys, stack);
+                   }));
+    }
+  }
+}
+
+void attach_internal(torch::Library& library, Key key) {
+  using torch::CppFunction;
+  if (key == Key::Batched) {
+    library.impl("_evaluate", CppFunction::makeFromBoxedFunction<evaluate_batched_kernel>());
+  } else if (const auto backend = backend_of(key)) {
+    library.impl("_evaluate",
+                 boxed([on = *backend](auto, Stack& stack) { evaluate_kernel(on, stack); }));
+  } else if (key == Key::Autograd) {
+    library.impl("_evaluate", CppFunction::makeFromBoxedFunction<evaluate_autograd_kernel>());
+  }
+}
+
+}  // namespace myops::pointwise

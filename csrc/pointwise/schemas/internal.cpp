@@ -1,0 +1,76 @@
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <myops/pointwise/schemas/internal.h>
+
+namespace myops::pointwise {
+namespace {
+
+void check_fit(bool fits, const Pass& pass) {
+  TORCH_CHECK(fits, pass.formula().op,
+              ": the arguments of an internal operator do not fit the formula");
+}
+
+}  // namespace
+
+torch::jit::Stack pack(const Pass& pass) {
+  c10::List<at::Tensor> tensors;
+  c10::List<int64_t> positions;
+  c10::List<double> numbers;
+  for (const Argument& argument : pass.arguments) numbers.push_back(argument.number);
+  pass.for_each_tensor([&](int position, const at::Tensor& tensor) {
+    tensors.push_back(tensor);
+    positions.push_back(position);
+  });
+  return {std::move(tensors),    std::move(positions),
+          std::move(numbers),    pass.formula().key,
+          pass.routine->lineage, std::vector<int64_t>(pass.like.begin(), pass.like.end()),
+          pass.dtype};
+}
+
+void unpack_arguments(c10::ArrayRef<c10::IValue> tensors_positions_numbers, int count, Pass& pass) {
+  const auto tensors = tensors_positions_numbers[0].toListRef();
+  const auto positions = tensors_positions_numbers[1].toListRef();
+  const auto numbers = tensors_positions_numbers[2].toListRef();
+  check_fit(std::ssize(numbers) == count && positions.size() == tensors.size() &&
+                is_supported_float(pass.dtype),
+            pass);
+  for (const c10::IValue& number : numbers) pass.arguments.push_back({{}, number.toDouble()});
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const int64_t position = positions[i].toInt();
+    check_fit(position >= 0 && position < count && !pass.arguments[position].tensor.defined(), pass);
+    const at::Tensor& tensor = pass.arguments[position].tensor = tensors[i].toTensor();
+    check_dense(tensor, pass.formula().op, pass.formula().name_of(static_cast<int>(position)));
+    check_fit(!tensor.is_complex(), pass);
+  }
+}
+
+Pass unpack(c10::ArrayRef<c10::IValue> packed) {
+  Pass pass;
+  pass.routine = &Formula::find(packed[3].toStringView()).value.derive(packed[4].toStringView());
+  pass.dtype = packed[6].toScalarType();
+  unpack_arguments(packed, pass.routine->arguments.count, pass);
+  for (const int64_t like : packed[5].toDimVector()) {
+    check_fit(like >= kLikeWideValue && like < pass.size() &&
+                  (like < 0 || (pass.arguments[like].tensor.defined() &&
+                                pass.arguments[like].tensor.is_floating_point())),
+              pass);
+    pass.like.push_back(static_cast<int>(like));
+  }
+  check_fit(std::ssize(pass.like) == pass.routine->result_count() && !packed[0].toListRef().empty(),
+            pass);
+  return pass;
+}
+
+Tensors call_evaluate(const Pass& pass) {
+  static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("myops::_evaluate", "");
+  torch::jit::Stack stack = pack(pass);
+  op.callBoxed(stack);
+  const std::vector<at::Tensor> results = stack.back().toTensorVector();
+  return {results.begin(), results.end()};
+}
+
+void replace_with_list(torch::jit::Stack& stack, int count, const Tensors& results) {
+  torch::jit::drop(stack, count);
+  stack.emplace_back(c10::List<at::Tensor>(at::TensorList(results)));
+}
+
+}  // namespace myops::pointwise

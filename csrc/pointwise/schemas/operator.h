@@ -1,0 +1,72 @@
+// A public operator: its overloads, their schemas, and its current formula.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <myops/api/invoke.h>
+#include <myops/pointwise/execution/formula.h>
+
+#include <atomic>
+#include <deque>
+
+namespace myops::pointwise {
+
+// How an overload takes its parameters.
+enum class Parameters : uint8_t { numbers, tensors, mixed };
+
+struct Overload {
+  Overload(const Operator& op, Parameters parameters, Writes writes)
+      : op(op), parameters(parameters), writes(writes) {}
+
+  [[nodiscard]] MYOPS_API std::string name() const;  // "gaussian_.Tensor"
+  [[nodiscard]] std::string schema() const;
+  [[nodiscard]] int argument_count() const;
+  [[nodiscard]] const c10::OperatorHandle& handle() const;
+
+  // From one value for each name in the signature to the overload's arguments, and back.
+  [[nodiscard]] torch::jit::Stack pack(c10::ArrayRef<Parameter> values, const at::Tensor& out) const;
+  [[nodiscard]] const c10::IValue& value_at(int position, c10::ArrayRef<c10::IValue> packed) const;
+
+  // Replaces the overload's arguments on the stack with its result.
+  void return_on(torch::jit::Stack& stack, at::Tensor result) const;
+
+  const Operator& op;
+  const Parameters parameters;
+  const Writes writes;
+
+ private:
+  mutable std::once_flag found_;
+  mutable std::optional<c10::OperatorHandle> handle_;
+};
+
+class Operator {
+ public:
+  // Operators are never destroyed, since the dispatcher's kernels point at them.
+  static Operator& define(const Formula& formula);
+  static Operator* find(std::string_view name);  // "myops::gaussian"; null if there is none.
+  static std::vector<std::string> names();
+
+  [[nodiscard]] const Formula& formula() const { return *formula_; }
+  void redefine(const Formula& formula) { formula_ = &formula; }
+
+  // The overload for a call, by whether some parameters are tensors and some are numbers.
+  [[nodiscard]] const Overload& choose(bool tensors, bool numbers, Writes writes) const {
+    if (!tensors || signature.size == signature.inputs) return overload(Parameters::numbers, writes);
+    return overload(numbers ? Parameters::mixed : Parameters::tensors, writes);
+  }
+
+  [[nodiscard]] const std::deque<Overload>& overloads() const { return overloads_; }
+  [[nodiscard]] const Overload& overload(Parameters parameters, Writes writes) const {
+    return overloads_[3 * static_cast<int>(parameters) + static_cast<int>(writes)];
+  }
+
+  const std::string library;
+  const formula::Signature& signature;  // It never changes.
+
+ private:
+  explicit Operator(const Formula& formula);
+
+  std::atomic<const Formula*> formula_;
+  std::deque<Overload> overloads_;
+};
+
+}  // namespace myops::pointwise

@@ -1,0 +1,88 @@
+"""Tells vmap, Inductor, the ONNX exporter and DTensor about our operators, without importing them."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from myops import _C
+from myops._torch import inductor, vmap
+from myops._torch.features import once_imported
+
+Rules = Mapping[Any, Callable[..., Any]]  # By overload.
+
+_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
+
+
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """Our operators in terms of PyTorch's own, for `ExportedProgram.run_decompositions`."""
+    return dict(_DECOMPOSITIONS)
+
+
+def overloads_of(qualified: str) -> dict[tuple[bool, bool], list[Any]]:
+    """The functional, in-place and out forms, by whether some parameters are tensors and some are
+    numbers."""
+    namespace = getattr(torch.ops, qualified.partition("::")[0])
+
+    def find(name: str) -> Any:
+        packet, _, overload = name.partition(".")
+        return getattr(getattr(namespace, packet), overload or "default")
+
+    return {kinds: list(map(find, names)) for kinds, names in _C.overloads_of(qualified).items()}
+
+
+def _run_kernel(op: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
+    return op._op_dk(key, *args, **kwargs)
+
+
+def add_decompositions(overloads: list[Any], key: str = "CompositeExplicitAutograd") -> Rules:
+    """An overload's decomposition is the kernel that it has for other devices."""
+    kernel = getattr(torch.DispatchKey, key)
+    rules = {op: functools.partial(_run_kernel, op, kernel) for op in overloads}
+    _DECOMPOSITIONS.update(rules)
+    return rules
+
+
+def add_export_rules(rules: Rules) -> None:
+    """The ONNX exporter reads torch's global table of decompositions, and so does Inductor."""
+
+    def teach_onnx() -> None:
+        table, meta_table = torch._decomp.decomposition_table, torch._decomp.meta_table
+        for op, rule in rules.items():
+            # Without this, fake tensors would run the decomposition and miss the real strides.
+            meta_table[op] = functools.partial(op._op_dk, torch.DispatchKey.Meta)
+            table[op] = rule
+
+    once_imported("torch.onnx", "ONNX export", teach_onnx)
+    inductor.call_kernels_of(list(rules))
+
+
+def _add_pointwise(functional: list[Any], writing: list[Any]) -> None:
+    def teach_dtensor() -> None:
+        from myops._torch import dtensor
+
+        dtensor.register(functional + writing)
+
+    # The forms that write are rewritten as functional ones before any decomposition runs.
+    rules = add_decompositions(functional)
+    add_export_rules(rules)
+    inductor.fuse_where_better(rules)
+    once_imported("torch.distributed.tensor", "DTensor", teach_dtensor)
+
+
+def _add_operator(qualified: str) -> None:
+    forms = {forms[0]: forms[1:] for forms in overloads_of(qualified).values()}
+    inputs = _C.read_signature(_C.text_of(qualified).splitlines()[1])[1]
+    for op in forms:
+        vmap.register(op, inputs)
+    _add_pointwise(list(forms), [op for writing in forms.values() for op in writing])
+
+
+_OPS = torch.ops.myops
+_add_pointwise([_OPS._evaluate.default], [])
+add_decompositions(
+    [_OPS._apply.default, _OPS._derivative.default, _OPS._gradients.default],
+    "CompositeImplicitAutograd",
+)
+_C.for_each_operator(_add_operator)  # Those of libraries too, whenever they are loaded.

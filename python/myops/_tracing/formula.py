@@ -1,0 +1,141 @@
+"""Traces a function for every type and for two sizes, and makes one graph of the traces."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from myops._tracing.errors import FormulaError, Place, origin_of, refusal
+from myops._tracing.graph import Graph, Node
+from myops._tracing.trace import trace
+
+Shape = tuple[int, ...]
+
+# A function may expect a certain rank. No size occurs in both rows.
+_SHAPES: list[Shape] = [(2, 4, 8), (4, 8), (2, 4, 6, 8), (8,)]
+_OTHER_SHAPES: list[Shape] = [(3, 5), (3, 5, 7, 9), (5,), (3, 5, 7)]
+# In the order of ElementType in csrc/runtime/element.h.
+_TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+
+
+class _Differ(Exception):
+    def __init__(self, place: Place | None) -> None:
+        self.place = place
+
+
+def _merge(results: Sequence[Node], constant: Callable[[Graph, Sequence[Node]], Node]) -> Node:
+    """Walks traces in step. `constant` merges the constants that stand in the same place."""
+    graph = Graph()
+    merged: dict[tuple[Node, ...], Node] = {}
+    path = [(tuple(results), results[0].place)]
+    while path:
+        nodes, reader = path[-1]
+        first = nodes[0]
+        if len({(node.operation, len(node.operands)) for node in nodes}) > 1:
+            raise _Differ(first.place if first.operands else reader)
+        operands = list(zip(*(node.operands for node in nodes), strict=True))
+        if unmerged := [group for group in operands if group not in merged]:
+            path.append((unmerged[0], first.place))
+            continue
+        if first.operation == "constant":
+            graph.place = reader
+            merged[nodes] = constant(graph, nodes)
+        elif any(node.number != first.number for node in nodes):
+            raise _Differ(reader)
+        elif operands:
+            merged[nodes] = graph.add(first.operation, *map(merged.__getitem__, operands))
+        else:
+            merged[nodes] = graph.leaf(first.operation, first.number)
+        path.pop()
+    return merged[tuple(results)]
+
+
+def _the_same(graph: Graph, nodes: Sequence[Node]) -> Node:
+    if len({repr(node.number) for node in nodes}) > 1:
+        raise _Differ(graph.place)
+    return graph.leaf("constant", nodes[0].number)
+
+
+def _for_each_type(graph: Graph, nodes: Sequence[Node]) -> Node:
+    """A constant that was only rounded to each type keeps its float64 value."""
+    values = [node.number for node in nodes if node.number is not None]
+    exact = values[_TYPES.index(torch.float64)]
+
+    def is_rounded(value: float, dtype: torch.dtype) -> bool:
+        rounded = torch.tensor(exact, dtype=torch.float64, device="cpu").to(dtype).item()
+        return repr(value) in (repr(exact), repr(rounded)) or math.isclose(
+            value, exact, rel_tol=4 * torch.finfo(dtype).eps
+        )
+
+    if all(map(is_rounded, values, _TYPES)):
+        return graph.node(exact)
+    index = graph.leaf("type_index")
+    return (index < 2).where((index < 1).where(*values[:2]), (index < 3).where(*values[2:]))
+
+
+def trace_formula(
+    call: Callable[[list[Tensor]], object], inputs: int, parameters: Sequence[float]
+) -> tuple[Node, Shape]:
+    """The formula's result, and a shape that its function accepts."""
+
+    def one_value(arguments: list[Tensor]) -> object:
+        result = call(arguments)
+        return tuple(result) if isinstance(result, list) else result
+
+    def run(shapes: Sequence[Shape], dtype: torch.dtype = torch.float64) -> tuple[Node, Shape]:
+        errors = []
+        for shape in shapes:
+            try:
+                return trace(one_value, [dtype] * inputs, parameters, shape, dtype)[0], shape
+            except FormulaError:
+                raise
+            except Exception as error:
+                errors.append(error)
+        message = str(errors[0]).partition("\n")[0][:200]
+        raise _Raised(
+            *refusal(
+                f"it fails on sample tensors: {message}",
+                "It must work on tensors of any size, with 0-dim tensors for its parameters",
+                origin_of(errors[0]),
+            ).args
+        )
+
+    result, shape = run(_SHAPES)
+    merge_equal = functools.partial(_merge, constant=_the_same)
+    try:
+        merge_equal([result, run([shape])[0]])
+    except _Differ as differ:
+        raise refusal(
+            "it gives other results on each call, so it is random or has state",
+            "Compute such numbers outside, and pass them as an argument",
+            differ.place,
+        ) from None
+    try:
+        merge_equal([result, run(_OTHER_SHAPES)[0]])
+    except _Differ as differ:
+        raise refusal(
+            "a value depends on a tensor's size, and a formula sees one element at a time",
+            "Pass the size as a parameter",
+            differ.place,
+        ) from None
+
+    traces: list[Node] = []
+    for dtype in _TYPES:
+        try:
+            traces.append(result if dtype == torch.float64 else run([shape], dtype)[0])
+        except _Raised:  # PyTorch lacks some operators in 16 bits.
+            traces.append(traces[0] if traces else result)
+    try:
+        return _merge(traces, _for_each_type), shape
+    except _Differ as differ:
+        raise refusal(
+            "its steps depend on the tensors' type",
+            "Write one formula for all types, or define one for each",
+            differ.place,
+        ) from None
+
+
+class _Raised(FormulaError):
+    """The function itself raised an error."""

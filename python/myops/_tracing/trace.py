@@ -1,0 +1,154 @@
+"""Runs a function once on sample tensors, and returns the nodes that it computed."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from myops._torch import aten
+from myops._tracing import rules
+from myops._tracing.backward import BackwardTracer
+from myops._tracing.errors import FormulaError, here, refusal
+from myops._tracing.graph import Graph, Node
+from myops._tracing.operators import NeedsNumber, OperatorTracer
+from myops._tracing.samples import Samples
+
+_AUTOGRAD = {"backward", "grad", "register_hook", "requires_grad_", "retain_grad", "__set__"}
+_ESCAPES = {"numpy", "tolist", "__array__", "__dlpack__", "data_ptr"}
+
+
+class _Number(Tensor):
+    """A 0-dim sample. As a subclass, it reaches the tracer even where torch takes only a number."""
+
+    @classmethod
+    def __torch_function__(cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with aten.without_subclasses():
+            return function(*args, **(kwargs or {}))
+
+
+class _CallTracer(TorchFunctionMode):
+    """Sees the user's calls, above the ATen operators that they come down to."""
+
+    def __init__(self, operators: OperatorTracer) -> None:
+        super().__init__()
+        self.operators, self.samples = operators, operators.samples
+        self.backwards = BackwardTracer(operators, self.run)
+
+    def run(self, function: Callable[[], Any]) -> Any:
+        with self:
+            result = function()
+        self.backwards.catch_up()
+        return result
+
+    def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        name = getattr(function, "__name__", "a call")
+        self.samples.graph.place = here()
+        self.backwards.catch_up()
+        self.operators.call = name.strip("_") if name.startswith("__") else name.partition(".")[0]
+        is_on_sample = any(map(self.samples.is_traced, aten.tensors_in(args[:1])))
+        if is_on_sample and name in _AUTOGRAD:
+            raise refusal(
+                f"{'setting a tensor attribute' if name == '__set__' else name} is not supported",
+                "Write a torch.autograd.Function, or use detach()",
+            )
+        try:
+            if is_on_sample and name in _ESCAPES:
+                raise NeedsNumber
+            result = function(*args, **kwargs)
+        except (TypeError, NeedsNumber) as error:
+            result = self._with_stand_ins(function, args, kwargs, error)
+        for tensor in aten.tensors_in(result):
+            if type(tensor) is Tensor and tensor.dim() == 0 and self.samples.is_traced(tensor):
+                tensor.__class__ = _Number
+        return result
+
+    def _with_stand_ins(self, function: Any, args: Any, kwargs: Any, error: Exception) -> Any:
+        """Calls it again, with a number of its own for each parameter."""
+        stand_ins, made = self.operators.stand_ins, set()
+
+        def as_number(value: Any) -> Any:
+            if not isinstance(value, _Number):
+                return value
+            with aten.untraced():
+                number = float(value.detach().nan_to_num(1.0, 1.0, 1.0))
+                number += (len(stand_ins) + 1) * (abs(number) or 1) * math.pi * 1e-12
+                stand_ins[number] = self.operators.operand(value)
+            made.add(number)
+            return number
+
+        numbers = (*args[:1], *map(as_number, args[1:]))
+        keywords = {key: as_number(value) for key, value in kwargs.items()}
+        if not made:
+            raise self._escaped() if isinstance(error, NeedsNumber) else error from None
+        try:
+            result = function(*numbers, **keywords)
+        except NeedsNumber:
+            raise self._escaped() from None
+        if not made <= self.operators.used_stand_ins:
+            raise refusal(
+                f"{self.operators.call} cannot take a parameter in place of that number",
+                "Write the number, or spell the step out",
+            )
+        return result
+
+    def _escaped(self) -> FormulaError:
+        if self.operators.call == "bool":
+            return refusal(
+                "a Python if, and, or, min or max cannot depend on a value",
+                "Write torch.where(condition, a, b), &, |, torch.minimum or torch.maximum",
+            )
+        return refusal(
+            f"{self.operators.call} takes a value out of PyTorch, as the math module and NumPy do",
+            "Write torch.exp(a) for math.exp(a), and so on",
+        )
+
+
+def trace(
+    call: Callable[[list[Tensor]], object],
+    inputs: Sequence[torch.dtype],
+    parameters: Sequence[float],
+    shape: Sequence[int],
+    dtype: torch.dtype,
+) -> list[Node]:
+    """`call` takes the inputs, which have these types and one shape, and then the parameters, which
+    are 0-dim. It returns a tensor or a list of them. `dtype` is the type of the formula.
+    """
+    graph = Graph()
+    samples = Samples(graph)
+    operators = OperatorTracer(samples, dtype)
+    with aten.plain_cpu_autograd():
+        rules.slopes_at_kinks()
+        positions = torch.arange(math.prod(shape)).view(tuple(shape))
+        arguments = [torch.full(tuple(shape), 0.75).to(own) for own in inputs]
+        arguments += [torch.tensor(value, dtype=torch.float64).to(dtype) for value in parameters]
+        for position, argument in enumerate(arguments):
+            # A clone is no leaf, so the function may write to it.
+            sample = arguments[position] = argument.requires_grad_(argument.is_floating_point()).clone()
+            node = graph.leaf("argument", position)
+            node = node.as_condition() if sample.dtype == torch.bool else node
+            samples.add(sample, node, positions if position < len(inputs) else None)
+            if position >= len(inputs):
+                sample.__class__ = _Number
+        with operators:
+            returned = _CallTracer(operators).run(lambda: call(arguments))
+
+        results = []
+        for result in returned if isinstance(returned, list) else [returned]:
+            if not isinstance(result, Tensor):
+                raise FormulaError(f"it must return one value, a tensor, but gave {result!r:.60}")
+            variable, own = samples.variable_of(result), samples.positions_of(result)
+            is_in_place = result.numel() == 1 or result.shape == positions.shape
+            if own is not None:
+                is_in_place = variable.memory.mask is None and torch.equal(own, positions)
+            if not is_in_place:
+                raise refusal(
+                    "its result has another shape or order than its inputs",
+                    "Reshape it back, or do that outside",
+                    variable.place,
+                )
+            results.append(variable.current().as_number())
+        return results
