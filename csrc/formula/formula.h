@@ -21,6 +21,7 @@
 //   positional_inplace   true if the module takes `inplace` by position, as its namesake does
 #pragma once
 
+#include <myops/formula/compiler.h>
 #include <myops/formula/custom_gradient.h>
 #include <myops/formula/functions.h>
 #include <myops/formula/real.h>

@@ -95,7 +95,8 @@ std::map<std::pair<bool, bool>, std::vector<std::string>> overloads_of(const std
   for (const bool tensors : {false, true}) {
     for (const bool numbers : {false, true}) {
       for (const Writes writes : {Writes::functional, Writes::in_place, Writes::out}) {
-        names[{tensors, numbers}].push_back(op.choose(tensors, numbers, writes).name());
+        const pointwise::Overload& overload = op.choose(tensors, numbers, writes);
+        names[{tensors, numbers}].push_back(overload.exists() ? overload.name() : "");
       }
     }
   }

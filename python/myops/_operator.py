@@ -33,7 +33,7 @@ def {name}({declared}, out: _myops_Optional = None) -> _myops_Tensor:
         return _myops_op({mixed})
     if out is {first}:
         return _myops_op_({mixed})
-    return _myops_op({mixed}, out=out)
+    return {write}
 """
 
 
@@ -53,6 +53,12 @@ def _optional_number(parameter: Tensor | int | float | None) -> float | None:
     return float(_number(parameter))  # A saved optional union of numbers does not load again.
 
 
+def _as_tensor(parameter: Tensor | int | float) -> Tensor:
+    if isinstance(parameter, Tensor):
+        return parameter
+    return torch.tensor(float(parameter), dtype=torch.float64, device="cpu")
+
+
 def _plain(argument: Any) -> Any:
     """torch.ops takes Python's own numbers, but not NumPy's."""
     if isinstance(argument, (int, float)) or not isinstance(argument, numbers.Real):
@@ -68,6 +74,7 @@ SCRIPT_HELPERS = {
     "is_scripting": torch.jit.is_scripting,
     "is_dynamo_compiling": torch.compiler.is_dynamo_compiling,
     "tensor": _tensor,
+    "as_tensor": _as_tensor,
     "number": _number,
     "optional_number": _optional_number,
 }
@@ -122,6 +129,10 @@ class Operator:
         has_tensors = any(isinstance(p, Tensor) for p in given)
         has_numbers = any(isinstance(p, _NUMBERS) for p in given)
         op = self.overloads[has_tensors, has_numbers][form]
+        if op is None and form == OUT and out is not None:  # A wide formula lacks some overloads.
+            return out.copy_(self.call(arguments, None))
+        if op is None:
+            return self.call(tuple(map(_as_tensor, arguments)), out)
         if has_tensors and has_numbers:
             values = [0 if isinstance(p, Tensor) else p for p in given]
             given = (*(p if isinstance(p, Tensor) else None for p in given), *values)
@@ -162,12 +173,17 @@ class Operator:
             declared.append(f"{parameter.name}: _myops_{kind}Parameter{default}")
             tensors.append(f"_myops_tensor({parameter.name})")
             values.append(f"_myops_{kind}number({parameter.name})")
+        if self.overloads[True, True][OUT] is None:
+            tensors, values = [f"_myops_as_tensor({name})" for name in names[self.inputs :]], []
+        mixed = ", ".join(names[: self.inputs] + tensors + values)
+        has_out = self.overloads[True, False][OUT] is not None
         source = _SOURCE.format(
             name=name,
             declared=", ".join(declared),
             names=", ".join(names),
             first=names[0],
-            mixed=", ".join(names[: self.inputs] + tensors + values),
+            mixed=mixed,
+            write=f"_myops_op({mixed}, out=out)" if has_out else f"out.copy_(_myops_op({mixed}))",
         )
         namespace = getattr(torch.ops, library)
         helpers = {

@@ -1,7 +1,7 @@
 """The detection operators. Both work in TorchScript."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
@@ -34,6 +34,10 @@ def _with_batch_indices(boxes: list[Tensor], like: Tensor) -> Tensor:
     return torch.cat(rows)
 
 
+def _pair(size: Any) -> Any:
+    return tuple(size) if isinstance(size, Iterable) else (size, size)
+
+
 def roi_align(
     input: Tensor,
     boxes: Tensor | list[Tensor],
@@ -48,8 +52,7 @@ def roi_align(
     each image. Boxes get no gradient.
     """
     if not torch.jit.is_scripting():
-        is_one = not isinstance(output_size, Iterable)
-        output_size = (output_size, output_size) if is_one else tuple(output_size)  # type: ignore[arg-type, assignment]
+        output_size = _pair(output_size)
         if isinstance(boxes, tuple):
             boxes = list(boxes)
     if len(output_size) != 2:  # type: ignore[arg-type]

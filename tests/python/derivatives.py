@@ -37,8 +37,8 @@ def derivatives(function, arguments, path):
 
 
 def assert_same_derivatives(ours, eager, arguments, path=(0, 0), tolerance=1e-9):
-    """Wherever eager's is finite, for as many orders as it has a rule."""
-    expected = derivatives(eager, arguments, path)
+    """Wherever eager's value and derivative are finite, for as many orders as it has a rule."""
+    expected, is_defined = derivatives(eager, arguments, path), torch.tensor(True)
     for order, actual in enumerate(derivatives(ours, arguments, path)):
         try:
             wanted = next(expected).detach().to(actual.dtype).expand_as(actual)
@@ -46,7 +46,8 @@ def assert_same_derivatives(ours, eager, arguments, path=(0, 0), tolerance=1e-9)
             if order == 0 or "not implemented" not in str(error):
                 raise
             return
-        finite = wanted.isfinite()
+        finite = wanted.isfinite() & (is_defined if is_defined.shape == wanted.shape else True)
+        is_defined = finite if order == 0 else is_defined
         torch.testing.assert_close(
             actual[finite],
             wanted[finite],

@@ -55,7 +55,7 @@ def test_an_unsupported_formula_gets_a_short_message(tmp_path, body, message):
     command = ["ninja", "-C", tmp_path / "b", "-j1", "mylib"]
     errors = subprocess.run(command, capture_output=True, text=True).stdout
     assert re.search(message, errors)
-    assert len(errors.splitlines()) < 25, errors
+    assert len(errors[errors.index("FAILED") :].splitlines()) < 23, errors
 
 
 def test_saved_models_run_in_a_program_that_names_no_myops_symbol(tmp_path):

@@ -48,7 +48,9 @@ def unseen_write(x, p=1.0):
     y.data.clamp_(-0.5, 0.5)
     with torch.no_grad():
         y.add_(x.floor())
-    return y.sin()
+    z = y + 1
+    z.data = z.data.round()
+    return y.sin() * z
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import myops
-from checks import assert_near, assert_same_bits
+from checks import assert_near, assert_same_bits, reloaded_script
 from derivatives import assert_same_derivatives, decomposition_of, defined
 from myops import _C
 
@@ -174,6 +174,9 @@ def test_two_thousand_operations_on_sixty_four_arguments():
         return first, torch.autograd.grad(sum(part.square().sum() for part in first), leaves)
 
     torch.testing.assert_close(twice(op), twice(scope["long"]))
+    x, mixed = leaves[0].detach(), [leaves[1].detach(), *[0.5] * 62]
+    for function in (op, torch.compile(op, backend="eager", fullgraph=True), *reloaded_script(op)):
+        assert_near(function(x, *mixed, out=torch.empty_like(x)), scope["long"](x, *mixed))
 
 
 HEAD = "myops formula 1\nf(x)\nargument 0\n"

@@ -43,7 +43,7 @@ def calling(op, rounding_mode):
     for argument in op._schema.arguments:
         kind, name = str(argument.type), argument.name
         if "Tensor" in kind:
-            is_mask = name in ("mask", "condition")
+            is_mask = name in ("mask", "condition") or op.name().startswith("aten::logical")
             makers[name] = lambda xs, i=count, m=is_mask: xs[i] > 0 if m else xs[i] * 1
             count += 1
         elif name == "rounding_mode":
@@ -75,7 +75,10 @@ def test_every_pointwise_operator_works_or_is_refused_by_name(op):
             message = str(error)
         else:
             for path in itertools.product(range(count), repeat=2):
-                assert_same_derivatives(ours, function, points(count), path, 1e-7)
+                # Eager's mixed derivatives of these are 0 on a line, and the true ones are not.
+                is_mixed = len(set(path)) > 1 and re.search("pow|xlog", name)
+                arguments = [x[len(KINKS) ** 2 if is_mixed else 0 :] for x in points(count)]
+                assert_same_derivatives(ours, function, arguments, path, 1e-7)
             continue
         assert MAY_BE_REFUSED.search(name.removesuffix("_") if name[0] != "_" else name), message
         assert name.strip("_") in message or "fails on sample tensors" in message
@@ -96,8 +99,9 @@ MODULES += [
 @pytest.mark.parametrize("module", MODULES, ids=repr)
 def test_the_modules_of_torch_nn(module):
     op = defined(module)
-    assert_same_derivatives(op, module, points(1))
-    assert_same_derivatives(decomposition_of(op), module, points(1), [0])
+    tolerance = 1e-7 if isinstance(module, nn.Hardsigmoid) else 1e-9  # Its 1/6 is a float32.
+    for ours in (op, decomposition_of(op)):
+        assert_same_derivatives(ours, module, points(1), tolerance=tolerance)
 
 
 def test_the_activations_of_transformers():

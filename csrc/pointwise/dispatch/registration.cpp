@@ -53,12 +53,14 @@ auto kernel_of(Key key, Writes writes) -> void (*)(const Overload&, c10::Dispatc
 
 void declare(torch::Library& library, const Operator& op) {
   for (const Overload& overload : op.overloads()) {
+    if (!overload.exists()) continue;
     library.def(overload.schema().c_str(), {at::Tag::pt2_compliant_tag, at::Tag::pointwise, at::Tag::flexible_layout});
   }
 }
 
 void attach(torch::Library& library, Key key, const Operator& op) {
   for (const Overload& overload : op.overloads()) {
+    if (!overload.exists()) continue;
     if (const auto backend = backend_of(key)) {
       library.impl(overload.name().c_str(), boxed([&overload, on = *backend](auto, Stack& stack) {
                      backend_kernel(on, overload, stack);

@@ -19,7 +19,9 @@ struct Overload {
 
   [[nodiscard]] MYOPS_API std::string name() const;  // "gaussian_.Tensor"
   [[nodiscard]] std::string schema() const;
-  [[nodiscard]] int argument_count() const;
+  [[nodiscard]] MYOPS_API int argument_count() const;
+  // The dispatcher takes at most 64 arguments, so a wide formula lacks some overloads.
+  [[nodiscard]] bool exists() const { return argument_count() <= 64; }
   [[nodiscard]] const c10::OperatorHandle& handle() const;
 
   // From one value for each name in the signature to the overload's arguments, and back.

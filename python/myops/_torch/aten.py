@@ -15,13 +15,13 @@ class DispatchMode(_python_dispatch.TorchDispatchMode):
         return False  # Otherwise the first operator would import Dynamo, which takes seconds.
 
 
-def without_subclasses() -> contextlib.AbstractContextManager[None]:
-    return torch._C.DisableTorchFunctionSubclass()
+def without_function_modes() -> contextlib.AbstractContextManager[None]:
+    return torch._C.DisableTorchFunction()
 
 
 @contextlib.contextmanager
 def untraced() -> Iterator[None]:
-    with torch._C.DisableTorchFunction(), _python_dispatch._disable_current_modes():
+    with without_function_modes(), _python_dispatch._disable_current_modes():
         yield
 
 

@@ -22,12 +22,12 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 
 def overloads_of(qualified: str) -> dict[tuple[bool, bool], list[Any]]:
     """The functional, in-place and out forms, by whether some parameters are tensors and some are
-    numbers."""
+    numbers. None stands for one that would have too many arguments."""
     namespace = getattr(torch.ops, qualified.partition("::")[0])
 
     def find(name: str) -> Any:
         packet, _, overload = name.partition(".")
-        return getattr(getattr(namespace, packet), overload or "default")
+        return getattr(getattr(namespace, packet), overload or "default") if name else None
 
     return {kinds: list(map(find, names)) for kinds, names in _C.overloads_of(qualified).items()}
 
@@ -72,11 +72,11 @@ def _add_pointwise(functional: list[Any], writing: list[Any]) -> None:
 
 
 def _add_operator(qualified: str) -> None:
-    forms = {forms[0]: forms[1:] for forms in overloads_of(qualified).values()}
+    forms = {forms[0]: forms[1:] for forms in overloads_of(qualified).values() if forms[0]}
     inputs = _C.read_signature(_C.text_of(qualified).splitlines()[1])[1]
     for op in forms:
         vmap.register(op, inputs)
-    _add_pointwise(list(forms), [op for writing in forms.values() for op in writing])
+    _add_pointwise(list(forms), [op for writing in forms.values() for op in writing if op])
 
 
 _OPS = torch.ops.myops

@@ -59,6 +59,8 @@ class BackwardTracer:
 
     def _follow(self, context: Any, result: Tensor) -> None:
         samples, graph, function = self.samples, self.samples.graph, aten.function_of(context)
+        if not self.operators.watch_parameters and (None, 0) in context.next_functions:
+            raise self.operators.cannot_watch_parameters()
         edges = iter([edge for edge in context.next_functions if edge[0] is not None])
         targets = [self._node_at(next(edges)) if n else None for n in context.needs_input_grad]
         memory, positions = samples.variable_of(result).memory, samples.positions_of(result)

@@ -33,8 +33,10 @@ class NeedsNumber(Exception):
 
 
 class OperatorTracer(aten.DispatchMode):
-    def __init__(self, samples: Samples, dtype: torch.dtype) -> None:
+    def __init__(self, samples: Samples, dtype: torch.dtype, watch_parameters: bool) -> None:
+        """Without `watch_parameters`, autograd does not see what is done to them."""
         super().__init__()
+        self.watch_parameters = watch_parameters
         self.samples, self.graph, self.dtype = samples, samples.graph, dtype
         self.call = ""  # The user's name for the function that is running.
         self.operations = 0
@@ -47,7 +49,14 @@ class OperatorTracer(aten.DispatchMode):
         self._depth = 0
 
     def __torch_dispatch__(self, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        with aten.without_function_modes():
+            return self._dispatch(op, args, kwargs or {})
+
+    def _dispatch(self, op: Any, args: Any, kwargs: Any) -> Any:
+        if self._depth > 0:  # A decomposition runs below autograd, which splits composites.
+            with self:
+                if (result := op.decompose(*args, **kwargs)) is not NotImplemented:
+                    return result
         given = aten.bind(op, args, kwargs)
         name = op.overloadpacket.__name__
         tensors = aten.tensors_in((args, kwargs))
@@ -98,10 +107,18 @@ class OperatorTracer(aten.DispatchMode):
         return result
 
     def _remember_edges(self, tensors: list[Tensor]) -> None:
-        for tensor in tensors:
+        for tensor in filter(self.samples.is_traced, tensors):
+            variable = self.samples.variable_of(tensor)
             if tensor.grad_fn is not None:
-                node = self.samples.variable_of(tensor).current()
-                self.edges.setdefault((tensor.grad_fn, tensor.output_nr), node)
+                self.edges.setdefault((tensor.grad_fn, tensor.output_nr), variable.current())
+            elif not self.watch_parameters and variable.node.detach() is not variable.node:
+                raise self.cannot_watch_parameters()
+
+    def cannot_watch_parameters(self) -> FormulaError:
+        return refusal(
+            "a parameter stands for a number in one call, and a Function or no_grad uses one here",
+            "Spell that call out, as in softplus(beta * x) / beta",
+        )
 
     def _view(self, op: Any, name: str, args: Any, kwargs: Any) -> Any:
         source = args[0]
@@ -118,7 +135,8 @@ class OperatorTracer(aten.DispatchMode):
                 f"{self.call} changes a parameter's shape",
                 "Parameters broadcast as they are passed, so do that outside",
             )
-        if name in _DETACHES or not torch.is_grad_enabled():
+        # torch detaches what a factory returns, even if a parameter has filled it.
+        if (name in _DETACHES and "full" not in self.call) or not torch.is_grad_enabled():
             variable = self.samples.detached(memory)
             self.unseen_by_autograd.append(result)
         variable.place = self.graph.place
@@ -224,7 +242,7 @@ class OperatorTracer(aten.DispatchMode):
                 if not isinstance(result, Tensor):
                     raise self._unsupported()
                 return result.clone()  # Autograd needs a tensor of its own.
-        except (TypeError, AssertionError, NotImplementedError, NeedsNumber):
+        except (TypeError, AssertionError, NeedsNumber, FormulaError):
             raise self._unsupported() from None
         finally:
             self._depth -= 1

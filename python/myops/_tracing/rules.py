@@ -48,6 +48,7 @@ def slopes_at_kinks() -> dict[str, float]:
     return {
         "clamp to a number": slope(lambda x: x.clamp_min(0), 0.0),
         "clamp to a tensor": slope(lambda x: x.clamp_min(x.detach()), 0.0),
+        "fmax at a tie": slope(lambda x: x.fmax(x.detach()), 0.0),
         "hardswish at 3": slope(F.hardswish, 3.0),
         "hardswish at -3": slope(F.hardswish, -3.0),
     }
@@ -79,6 +80,8 @@ RULES |= {
     "isinf": lambda x: abs(x).eq(math.inf),
     "where": Node.where,
     "masked_fill": lambda x, mask, value: mask.where(value, x),
+    "addcmul": lambda x, a, b, value: x + _scaled(a, value) * b,
+    "addcdiv": lambda x, a, b, value: x + _scaled(a, value) / b,
     "reciprocal": lambda x: 1.0 / x,
     "rsqrt": lambda x: 1.0 / x.apply("sqrt"),
     "ceil": lambda x: -(-x).apply("floor"),
@@ -99,8 +102,8 @@ RULES |= {
     "gelu": lambda x, approximate: _catalogue("gelu_tanh" if approximate == "tanh" else "gelu", x),
     "mish": lambda x: x * x.apply("softplus").apply("tanh"),
     "log_sigmoid_forward": lambda x: -(-x).apply("softplus"),
-    "fmax": lambda a, b: ((a >= b) | ~b.eq(b)).where(a, b),
-    "fmin": lambda a, b: ((a <= b) | ~b.eq(b)).where(a, b),
+    "fmax": lambda a, b: _ignoring_nan(a, b, _maximum, a >= b),
+    "fmin": lambda a, b: _ignoring_nan(a, b, _minimum, a <= b),
     "_conj_physical": lambda x: x,
 }
 
@@ -240,6 +243,11 @@ def _maximum(a: Node, b: Node) -> Node:
 @_rule
 def _minimum(a: Node, b: Node) -> Node:
     return _either(a < b, a, b < a, b)
+
+
+def _ignoring_nan(a: Node, b: Node, shared: Rule, a_wins: Node) -> Node:
+    chosen = shared(a, b) if slopes_at_kinks()["fmax at a tie"] == 0.5 else a_wins.where(a, b)
+    return b.eq(b).where(a.eq(a).where(chosen, b), a)
 
 
 def _clamp_to(x: Node, limit: Node, shared: Rule, beyond: Node, at_or_beyond: Node) -> Node:

@@ -14,19 +14,13 @@ from myops._tracing.backward import BackwardTracer
 from myops._tracing.errors import FormulaError, here, refusal
 from myops._tracing.graph import Graph, Node
 from myops._tracing.operators import NeedsNumber, OperatorTracer
-from myops._tracing.samples import Samples
+from myops._tracing.samples import Samples, Variable
 
-_AUTOGRAD = {"backward", "grad", "register_hook", "requires_grad_", "retain_grad", "__set__"}
-_ESCAPES = {"numpy", "tolist", "__array__", "__dlpack__", "data_ptr"}
-
-
-class _Number(Tensor):
-    """A 0-dim sample. As a subclass, it reaches the tracer even where torch takes only a number."""
-
-    @classmethod
-    def __torch_function__(cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with aten.without_subclasses():
-            return function(*args, **(kwargs or {}))
+_AUTOGRAD = {"backward", "grad", "register_hook", "requires_grad_", "retain_grad"}
+_ESCAPES = {
+    *("item", "tolist", "numpy", "data_ptr", "__array__", "__dlpack__"),
+    *("__bool__", "__float__", "__int__", "__index__", "__complex__"),
+}
 
 
 class _CallTracer(TorchFunctionMode):
@@ -52,26 +46,33 @@ class _CallTracer(TorchFunctionMode):
         is_on_sample = any(map(self.samples.is_traced, aten.tensors_in(args[:1])))
         if is_on_sample and name in _AUTOGRAD:
             raise refusal(
-                f"{'setting a tensor attribute' if name == '__set__' else name} is not supported",
+                f"{name} is not supported in a formula",
                 "Write a torch.autograd.Function, or use detach()",
             )
+        if is_on_sample and function == Tensor.data.__set__:  # type: ignore[attr-defined]
+            return self._set_data(*args)
+        is_escape = is_on_sample and name in _ESCAPES
+        if is_escape and self.samples.variable_of(args[0]).memory.node.constant is None:
+            raise self._escaped()
         try:
-            if is_on_sample and name in _ESCAPES:
-                raise NeedsNumber
-            result = function(*args, **kwargs)
-        except (TypeError, NeedsNumber) as error:
-            result = self._with_stand_ins(function, args, kwargs, error)
-        for tensor in aten.tensors_in(result):
-            if type(tensor) is Tensor and tensor.dim() == 0 and self.samples.is_traced(tensor):
-                tensor.__class__ = _Number
-        return result
+            return function(*args, **kwargs)
+        except NeedsNumber:
+            return self._with_stand_ins(function, args, kwargs)
 
-    def _with_stand_ins(self, function: Any, args: Any, kwargs: Any, error: Exception) -> Any:
+    def _set_data(self, tensor: Tensor, value: Tensor) -> None:
+        """The value changes, and the gradient goes where it went."""
+        with aten.untraced():
+            gradient, memory = self.samples.variable_of(tensor).current(), self.samples.variable_of(value).memory
+            self.samples.note_constant(tensor.detach())  # Keeps its address from being used again.
+            tensor.data = value
+            self.samples.bind(tensor, Variable(memory, gradient, version=-1))
+
+    def _with_stand_ins(self, function: Any, args: Any, kwargs: Any) -> Any:
         """Calls it again, with a number of its own for each parameter."""
         stand_ins, made = self.operators.stand_ins, set()
 
         def as_number(value: Any) -> Any:
-            if not isinstance(value, _Number):
+            if not (isinstance(value, Tensor) and value.dim() == 0 and self.samples.is_traced(value)):
                 return value
             with aten.untraced():
                 number = float(value.detach().nan_to_num(1.0, 1.0, 1.0))
@@ -83,7 +84,7 @@ class _CallTracer(TorchFunctionMode):
         numbers = (*args[:1], *map(as_number, args[1:]))
         keywords = {key: as_number(value) for key, value in kwargs.items()}
         if not made:
-            raise self._escaped() if isinstance(error, NeedsNumber) else error from None
+            raise self._escaped() from None
         try:
             result = function(*numbers, **keywords)
         except NeedsNumber:
@@ -117,22 +118,38 @@ def trace(
     """`call` takes the inputs, which have these types and one shape, and then the parameters, which
     are 0-dim. It returns a tensor or a list of them. `dtype` is the type of the formula.
     """
+    try:
+        return _trace(call, inputs, parameters, shape, dtype, watch_parameters=True)
+    except TypeError:
+        if not parameters:
+            raise
+    # Where torch wants a number, it takes only a tensor that does not require a gradient.
+    return _trace(call, inputs, parameters, shape, dtype, watch_parameters=False)
+
+
+def _trace(
+    call: Callable[[list[Tensor]], object],
+    inputs: Sequence[torch.dtype],
+    parameters: Sequence[float],
+    shape: Sequence[int],
+    dtype: torch.dtype,
+    watch_parameters: bool,
+) -> list[Node]:
     graph = Graph()
     samples = Samples(graph)
-    operators = OperatorTracer(samples, dtype)
+    operators = OperatorTracer(samples, dtype, watch_parameters)
     with aten.plain_cpu_autograd():
         rules.slopes_at_kinks()
         positions = torch.arange(math.prod(shape)).view(tuple(shape))
         arguments = [torch.full(tuple(shape), 0.75).to(own) for own in inputs]
         arguments += [torch.tensor(value, dtype=torch.float64).to(dtype) for value in parameters]
         for position, argument in enumerate(arguments):
+            is_watched = argument.is_floating_point() and (watch_parameters or position < len(inputs))
             # A clone is no leaf, so the function may write to it.
-            sample = arguments[position] = argument.requires_grad_(argument.is_floating_point()).clone()
+            sample = arguments[position] = argument.requires_grad_(is_watched).clone()
             node = graph.leaf("argument", position)
             node = node.as_condition() if sample.dtype == torch.bool else node
             samples.add(sample, node, positions if position < len(inputs) else None)
-            if position >= len(inputs):
-                sample.__class__ = _Number
         with operators:
             returned = _CallTracer(operators).run(lambda: call(arguments))
 
