@@ -29,9 +29,14 @@ def operators(
         eager = getattr(formulas, row.name, None) or row.eager or partial(row.formula, TORCH)
         numbers = NUMBERS.get(row.name, [])
         if learned or not hasattr(formulas, row.name):
-            numbers = row.numbers[: len(inspect.signature(eager).parameters) - row.inputs]
-        spread = 0.1 if row.name == "gabor" else 1  # Or its envelope would be zero nearly everywhere.
-        inputs = [spread * torch.randn(shape, dtype=dtype, device=device) for _ in range(row.inputs)]
+            taken = len(inspect.signature(eager).parameters) - row.inputs if row.numbers else 0
+            numbers = row.numbers[:taken]
+        spread = (
+            0.1 if row.name == "gabor" else 1
+        )  # Or its envelope would be zero nearly everywhere.
+        inputs = [
+            spread * torch.randn(shape, dtype=dtype, device=device) for _ in range(row.inputs)
+        ]
         yield row.name, eager, inputs, numbers
 
 

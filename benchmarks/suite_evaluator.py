@@ -25,7 +25,9 @@ def against_compiled(device: torch.device) -> Iterator[Case]:
     for formula in (ricker, mish):
         start = time.perf_counter()
         evaluated = myops.define("evaluated", compile=False)(formula)
-        print(f"{formula.__name__}: defined in {time.perf_counter() - start:.2f} s", file=sys.stderr)
+        print(
+            f"{formula.__name__}: defined in {time.perf_counter() - start:.2f} s", file=sys.stderr
+        )
         compiled = myops.define("compiled", compile=True)(formula)
         for backward in (False, True):
             contenders = contest(evaluated, formula, [x], backward, ["eager"])
@@ -54,5 +56,11 @@ def published(device: torch.device) -> Iterator[Case]:
             peers=["eager"],
         )
         # These are fewer than three operators in eager.
-        is_short = name in ("clipped_gelu", "sqrt_softplus", "float32_silu", "sinc", "shifted_softplus")
+        is_short = name in (
+            "clipped_gelu",
+            "sqrt_softplus",
+            "float32_silu",
+            "sinc",
+            "shifted_softplus",
+        )
         yield Case(name, contenders, {"eager": 1 if is_short else 2})

@@ -31,14 +31,18 @@ def every_operator(device: torch.device) -> Iterator[Case]:
     for name, eager, inputs, numbers in operators([1024, 64], torch.float32, device, learned=True):
         for learned in (False, True) if numbers else (False,):
             parameters = [torch.full([64], n, device=device) if learned else n for n in numbers]
-            arguments = [a.requires_grad_() if torch.is_tensor(a) else a for a in inputs + parameters]
+            arguments = [
+                a.requires_grad_() if torch.is_tensor(a) else a for a in inputs + parameters
+            ]
             # Eager's add has no second derivative.
             for order in (1,) if name == "add" else (1, 2, 3):
                 contenders = {
                     OURS: derivative(getattr(myops, name), arguments, order),
                     "eager": derivative(eager, arguments, order),
                 }
-                yield Case(f"{name}{', learned' * learned}, order {order}", contenders, {"eager": 0.9})
+                yield Case(
+                    f"{name}{', learned' * learned}, order {order}", contenders, {"eager": 0.9}
+                )
 
 
 class Network(torch.nn.Module):

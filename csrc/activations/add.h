@@ -6,7 +6,8 @@ namespace myops::activations {
 
 struct Add {
   static constexpr auto signature = "add(a, b; alpha=1)";
-  static constexpr auto description = "a + alpha·b. Integer and complex tensors give what `torch.add` gives.";
+  static constexpr auto description =
+      "a + alpha·b. Integer and complex tensors give what `torch.add` gives.";
   static constexpr auto builtin = "aten::add";
 
   MYOPS_INLINE static auto apply(auto a, auto b, auto alpha) { return a + alpha * b; }

@@ -6,7 +6,8 @@ namespace myops::activations {
 
 struct CELU {
   static constexpr auto signature = "celu(x; alpha=1)";
-  static constexpr auto description = "x if x > 0, else alpha·expm1(x / alpha). A number `alpha` must not be 0.";
+  static constexpr auto description =
+      "x if x > 0, else alpha·expm1(x / alpha). A number `alpha` must not be 0.";
   static constexpr bool positional_inplace = true;
   static constexpr auto domain = "alpha != 0";
   static constexpr bool zero_absorbs = true;

@@ -6,7 +6,8 @@ namespace myops::activations {
 
 struct Gaussian {
   static constexpr auto signature = "gaussian(x; mean=0, sigma=1)";
-  static constexpr auto description = "exp(-(x - mean)² / (2 sigma²)). A number `sigma` must be positive.";
+  static constexpr auto description =
+      "exp(-(x - mean)² / (2 sigma²)). A number `sigma` must be positive.";
   static constexpr auto domain = "sigma > 0";
   static constexpr bool zero_absorbs = true;
 

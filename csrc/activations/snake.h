@@ -6,7 +6,8 @@ namespace myops::activations {
 
 struct Snake {
   static constexpr auto signature = "snake(x; alpha, beta=alpha)";
-  static constexpr auto description = "x + sin²(alpha·x) / (beta + 1e-9). Without `beta`, `alpha` serves as both.";
+  static constexpr auto description =
+      "x + sin²(alpha·x) / (beta + 1e-9). Without `beta`, `alpha` serves as both.";
   static constexpr auto initial = "alpha=1";
   static constexpr int channel_dim = 1;
 

@@ -6,7 +6,8 @@ namespace myops::activations {
 
 struct XIELU {
   static constexpr auto signature = "xielu(x; alpha_p, alpha_n, beta=0.5, eps=-1e-6)";
-  static constexpr auto description = "alpha_p·x² + beta·x if x > 0, else alpha_n·(expm1(min(x, eps)) - x) + beta·x.";
+  static constexpr auto description =
+      "alpha_p·x² + beta·x if x > 0, else alpha_n·(expm1(min(x, eps)) - x) + beta·x.";
   static constexpr auto initial = "alpha_p=0.8, alpha_n=0.8";
   static constexpr bool zero_absorbs = true;
 

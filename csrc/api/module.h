@@ -36,8 +36,9 @@ class ActivationImpl : public torch::nn::Cloneable<Derived> {
       if (!learned) {
         tensor = given.defined() && has_value ? torch::empty_like(given) : at::Tensor();
       } else if (!this->named_parameters(/*recurse=*/false).contains(name)) {
-        tensor = this->register_parameter(
-            name, given.defined() ? torch::empty_like(given) : torch::empty({channels.value_or(1)}));
+        tensor =
+            this->register_parameter(name, given.defined() ? torch::empty_like(given)
+                                                           : torch::empty({channels.value_or(1)}));
       }
     });
     TORCH_CHECK_VALUE(unknown.empty(), Derived::kName, ": learnable names '", unknown.front(),
@@ -69,7 +70,8 @@ class ActivationImpl : public torch::nn::Cloneable<Derived> {
           } else if (value) {
             next() << name << '=' << *value;
           }
-          if (this->named_parameters(/*recurse=*/false).contains(name)) learned += (learned.empty() ? "" : ", ") + std::string(name);
+          if (this->named_parameters(/*recurse=*/false).contains(name))
+            learned += (learned.empty() ? "" : ", ") + std::string(name);
         });
     if (!learned.empty()) next() << "learnable={" << learned << '}';
     if (const auto channels = options.channels()) {
@@ -85,18 +87,18 @@ class ActivationImpl : public torch::nn::Cloneable<Derived> {
   at::Tensor activate(std::vector<Parameter> arguments) {
     const at::Tensor input = arguments.front().value.toTensor();
     if (const auto channels = options.channels()) check_channels(input, *channels);
-    for_each_parameter([&](const char* name, std::optional<double> value, double /*initial*/,
-                           at::Tensor& tensor) {
-      if (!tensor.defined()) {
-        arguments.emplace_back(value);
-        return;
-      }
-      // `to` moves only what is registered, and what is registered would be saved.
-      const bool strays = tensor.device() != input.device() &&
-                          !this->named_parameters(/*recurse=*/false).contains(name);
-      if (strays) tensor = tensor.to(input.device());
-      arguments.emplace_back(along_dim(tensor, input));
-    });
+    for_each_parameter(
+        [&](const char* name, std::optional<double> value, double /*initial*/, at::Tensor& tensor) {
+          if (!tensor.defined()) {
+            arguments.emplace_back(value);
+            return;
+          }
+          // `to` moves only what is registered, and what is registered would be saved.
+          const bool strays = tensor.device() != input.device() &&
+                              !this->named_parameters(/*recurse=*/false).contains(name);
+          if (strays) tensor = tensor.to(input.device());
+          arguments.emplace_back(along_dim(tensor, input));
+        });
     return pointwise::invoke(Derived::op(), arguments,
                              options.inplace() ? Writes::in_place : Writes::functional);
   }
@@ -128,8 +130,9 @@ class ActivationImpl : public torch::nn::Cloneable<Derived> {
   int64_t check_channels(const at::Tensor& input, int64_t channels) const {
     const int64_t axis = options.dim() + (options.dim() < 0 ? input.dim() : 0);
     TORCH_CHECK_VALUE(axis >= 0 && axis < input.dim() && input.size(axis) == channels,
-                      Derived::kName, ": expected channels=", channels, " along dim=", options.dim(),
-                      ", but the input has the shape ", input.sizes());
+                      Derived::kName, ": expected channels=", channels,
+                      " along dim=", options.dim(), ", but the input has the shape ",
+                      input.sizes());
     return axis;
   }
 

@@ -47,8 +47,8 @@ Symbol custom_gradient(Symbol value, Route<Symbol, Rules>... routes) {
   const Symbol incoming = Step{Operation::incoming};
   const Symbol result = Step{Operation::own_result};
   int list = -1;
-  ((list = record({Operation::route, routes.target.step,
-                   Symbol(routes.rule(incoming, result)).step, list})),
+  ((list = record(
+        {Operation::route, routes.target.step, Symbol(routes.rule(incoming, result)).step, list})),
    ...);
   return Step{Operation::custom_gradient, value.step, list};
 }

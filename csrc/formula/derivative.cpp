@@ -49,10 +49,11 @@ class Differentiation {
     for (size_t i = 0; i < steps_.size(); ++i) {
       const Step& step = steps_[i];
       if (step.operation == Operation::argument) step_of_argument_[position_of(step)] = i;
-      in_core_[i] = step.operation == Operation::argument
-                        ? position_of(step) < arguments.arity
-                        : std::ranges::all_of(operands_of(step),
-                                              [&](int read) { return read < 0 || in_core_[read]; });
+      in_core_[i] =
+          step.operation == Operation::argument
+              ? position_of(step) < arguments.arity
+              : std::ranges::all_of(
+                    operands_of(step), [&](int read) { return read < 0 || in_core_[read]; });
     }
   }
 
@@ -191,9 +192,8 @@ class Differentiation {
       case Operation::add:
       case Operation::subtract:
         visit(step.a, unchanged);
-        visit(step.b, [&](Change change) {
-          return step.operation == Operation::add ? change : -change;
-        });
+        visit(step.b,
+              [&](Change change) { return step.operation == Operation::add ? change : -change; });
         return;
       case Operation::multiply:
         visit(step.a, [&](Change change) { return times(change, step.a == step.b ? b + b : b); });
@@ -211,6 +211,16 @@ class Differentiation {
         visit(step.a, unchanged);
         visit(step.b, [&](Change change) { return -times(change, fmod_quotient(a, b, y)); });
         return;
+      case Operation::maximum:
+      case Operation::minimum: {
+        const auto share = [&](Change change, Symbol own, Symbol other) {
+          const auto loses = step.operation == Operation::maximum ? own < other : other < own;
+          return Changes::only_where(times(change, where(a == b, 0.5, 1)), (~loses).step);
+        };
+        visit(step.a, [&](Change change) { return share(change, a, b); });
+        visit(step.b, [&](Change change) { return share(change, b, a); });
+        return;
+      }
       case Operation::where: {
         const Symbol::Condition chosen{places_[step.c]};
         visit(step.a, [&](Change change) { return Changes::only_where(change, chosen.step); });
@@ -275,7 +285,8 @@ Graph backward_graph(const Graph& graph, Arguments arguments, std::span<const in
   const auto derive = [&](bool forward_in_core) {
     return Differentiation(graph, arguments).backward(wanted, given, forward_in_core);
   };
-  const size_t directions = std::ranges::count_if(wanted, [&](int i) { return i < arguments.arity; });
+  const size_t directions =
+      std::ranges::count_if(wanted, [&](int i) { return i < arguments.arity; });
   if (directions > kMostForwardDirections || !has_linear_rules(graph)) return derive(false);
   if (directions <= 1) return derive(true);
   Graph in_reverse = derive(false);
@@ -305,7 +316,8 @@ bool has_linear_rules(const Graph& graph) {
   const std::vector<Step>& steps = graph.steps();
   std::vector<Degree> degrees(steps.size(), constant);
   const auto is_multiple = [&](int i) {
-    return degrees[i] == linear || (steps[i].operation == Operation::constant && steps[i].value == 0);
+    return degrees[i] == linear ||
+           (steps[i].operation == Operation::constant && steps[i].value == 0);
   };
   for (size_t i = 0; i < steps.size(); ++i) {
     const Step& step = steps[i];

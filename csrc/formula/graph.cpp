@@ -166,9 +166,9 @@ std::vector<bool> Graph::steps_in_rules() const {
   for (size_t i = 0; i < steps_.size(); ++i) {
     Step step = steps_[i];
     if (step.operation == Operation::route) step.b = -1;  // A route closes its own rule.
-    in_rule[i] =
-        step.operation == Operation::incoming || step.operation == Operation::own_result ||
-        std::ranges::any_of(operands_of(step), [&](int read) { return read >= 0 && in_rule[read]; });
+    in_rule[i] = step.operation == Operation::incoming || step.operation == Operation::own_result ||
+                 std::ranges::any_of(operands_of(step),
+                                     [&](int read) { return read >= 0 && in_rule[read]; });
   }
   return in_rule;
 }

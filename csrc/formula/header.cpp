@@ -87,9 +87,11 @@ class HeaderWriter {
     std::string text;
     for (int route = first; route >= 0; route = steps_[route].c) {
       const Step& step = steps_[route];
-      std::string rule = c10::str(", gradient_to(", name(step.a),
-                                  ", [&]([[maybe_unused]] auto grad, [[maybe_unused]] auto result) {\n");
-      for (const int i : steps_of_rule(graph_, in_rule_, step.b)) rule += statement(i, indent + "  ");
+      std::string rule =
+          c10::str(", gradient_to(", name(step.a),
+                   ", [&]([[maybe_unused]] auto grad, [[maybe_unused]] auto result) {\n");
+      for (const int i : steps_of_rule(graph_, in_rule_, step.b))
+        rule += statement(i, indent + "  ");
       text.insert(0, c10::str(rule, indent, "  return ", name(step.b), ";\n", indent, "})"));
     }
     return text;
@@ -118,8 +120,9 @@ int orders_worth_compiling(const Graph& graph) {
 }  // namespace
 
 std::string to_header(const Description& formula, std::string_view struct_name) {
-  TORCH_CHECK_VALUE(is_identifier(struct_name) && formula.graph.results().size() == 1,
-                    "myops: a header needs an identifier for its struct, and a formula of one result");
+  TORCH_CHECK_VALUE(
+      is_identifier(struct_name) && formula.graph.results().size() == 1,
+      "myops: a header needs an identifier for its struct, and a formula of one result");
   const Signature signature(formula.signature);  // It admits nothing that could end a literal.
   std::string types;
   std::string arguments;
@@ -128,15 +131,14 @@ std::string to_header(const Description& formula, std::string_view struct_name) 
     arguments += c10::str(i == 0 ? "" : ", ", "[[maybe_unused]] A", i, " a", i);
   }
   const HeaderWriter writer(formula.graph);
-  return c10::str("#pragma once\n\n#include <myops/formula/formula.h>\n\nstruct ", struct_name,
-                  " {\n  static constexpr auto signature = \"", formula.signature,
-                  "\";\n  static constexpr bool zero_absorbs = ",
-                  formula.zero_absorbs ? "true" : "false",
-                  ";\n  static constexpr int fused_orders = ", orders_worth_compiling(formula.graph),
-                  ";\n\n  template <", types, ">\n  MYOPS_INLINE static auto apply(", arguments,
-                  ") {\n    using Number [[maybe_unused]] = decltype(detach(a0));\n",
-                  writer.statements(), "    return ", writer.name(formula.graph.results()[0]),
-                  ";\n  }\n};\n");
+  return c10::str(
+      "#pragma once\n\n#include <myops/formula/formula.h>\n\nstruct ", struct_name,
+      " {\n  static constexpr auto signature = \"", formula.signature,
+      "\";\n  static constexpr bool zero_absorbs = ", formula.zero_absorbs ? "true" : "false",
+      ";\n  static constexpr int fused_orders = ", orders_worth_compiling(formula.graph),
+      ";\n\n  template <", types, ">\n  MYOPS_INLINE static auto apply(", arguments,
+      ") {\n    using Number [[maybe_unused]] = decltype(detach(a0));\n", writer.statements(),
+      "    return ", writer.name(formula.graph.results()[0]), ";\n  }\n};\n");
 }
 
 }  // namespace myops::formula

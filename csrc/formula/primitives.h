@@ -66,31 +66,31 @@ enum PrimitiveRow : uint8_t {
 
 inline constexpr bool kNever = false;
 
-#define MYOPS_PRIMITIVE(Type, function, ulps, derivative, logarithm, in_aten)                \
-  struct Type {                                                                              \
-    static constexpr int kRow = kRowOf##Type;                                                \
-    static constexpr const char* kName = #function;                                          \
-    static constexpr double kUlps = (ulps);                                                  \
-    MYOPS_INLINE static auto compute(auto x) { return math::function(x); }                   \
-    MYOPS_INLINE static auto log_of_flushed([[maybe_unused]] auto x) { return logarithm; }   \
-    template <class V>                                                                       \
-    static constexpr bool kFlushes = std::is_same_v<decltype(log_of_flushed(V{})), V>;       \
-    template <class V>                                                                       \
-    MYOPS_INLINE static V compute_with_subnormals(V x) {                                     \
-      if constexpr (kFlushes<V>) {                                                           \
-        return math::unflushed(compute(x), log_of_flushed(x));                               \
-      } else {                                                                               \
-        return compute(x);                                                                   \
-      }                                                                                      \
-    }                                                                                        \
-    template <class X, class Y>                                                              \
-    MYOPS_INLINE static auto slope([[maybe_unused]] X x, [[maybe_unused]] Y y) {             \
-      return derivative;                                                                     \
-    }                                                                                        \
-  };                                                                                         \
-  template <Number X>                                                                        \
-  MYOPS_INLINE auto function(X x) {                                                          \
-    return x.template apply<Type>();                                                         \
+#define MYOPS_PRIMITIVE(Type, function, ulps, derivative, logarithm, in_aten)              \
+  struct Type {                                                                            \
+    static constexpr int kRow = kRowOf##Type;                                              \
+    static constexpr const char* kName = #function;                                        \
+    static constexpr double kUlps = (ulps);                                                \
+    MYOPS_INLINE static auto compute(auto x) { return math::function(x); }                 \
+    MYOPS_INLINE static auto log_of_flushed([[maybe_unused]] auto x) { return logarithm; } \
+    template <class V>                                                                     \
+    static constexpr bool kFlushes = std::is_same_v<decltype(log_of_flushed(V{})), V>;     \
+    template <class V>                                                                     \
+    MYOPS_INLINE static V compute_with_subnormals(V x) {                                   \
+      if constexpr (kFlushes<V>) {                                                         \
+        return math::unflushed(compute(x), log_of_flushed(x));                             \
+      } else {                                                                             \
+        return compute(x);                                                                 \
+      }                                                                                    \
+    }                                                                                      \
+    template <class X, class Y>                                                            \
+    MYOPS_INLINE static auto slope([[maybe_unused]] X x, [[maybe_unused]] Y y) {           \
+      return derivative;                                                                   \
+    }                                                                                      \
+  };                                                                                       \
+  template <Number X>                                                                      \
+  MYOPS_INLINE auto function(X x) {                                                        \
+    return x.template apply<Type>();                                                       \
   }
 MYOPS_FOR_EACH_PRIMITIVE(MYOPS_PRIMITIVE)
 #undef MYOPS_PRIMITIVE

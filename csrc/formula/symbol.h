@@ -24,6 +24,8 @@ enum class Operation : uint8_t {
   logical_not,
   where,  // a if c, or else b.
   fmod,
+  maximum,  // Where a and b tie, each gets half of the gradient. A NaN in either is the result.
+  minimum,
   stop_gradient,
   // The value of a. Its gradient goes, not to a, but along the list of routes that begins at b.
   custom_gradient,
@@ -79,6 +81,8 @@ struct Symbol {
   friend Symbol operator-(Symbol a) { return a * -1; }
   friend Symbol pow(Symbol a, Symbol b) { return Step{Operation::power, a.step, b.step}; }
   friend Symbol fmod(Symbol a, Symbol b) { return Step{Operation::fmod, a.step, b.step}; }
+  friend Symbol maximum(Symbol a, Symbol b) { return Step{Operation::maximum, a.step, b.step}; }
+  friend Symbol minimum(Symbol a, Symbol b) { return Step{Operation::minimum, a.step, b.step}; }
   friend Symbol detach(Symbol a) { return Step{Operation::stop_gradient, a.step}; }
   // Only the evaluator and decompositions know it, so such a formula has fused_orders = -1.
   friend Symbol type_index(Symbol /*any*/) { return Step{Operation::type_index}; }

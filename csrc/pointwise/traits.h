@@ -23,7 +23,8 @@ struct Traits {
   static constexpr bool kZeroAbsorbs = requires { requires Formula::zero_absorbs; };
   static constexpr bool kIsSlope = requires { Formula::is_slope; };
 
-  // Whether a result that was flushed to 0 might spoil another. In the catalogue, tests rule it out.
+  // Whether a result that was flushed to 0 might spoil another. In the catalogue, tests rule it
+  // out.
 #ifdef MYOPS_BUILDING_CATALOGUE
   static constexpr bool kMayUnderflow = false;
 #else

@@ -1,11 +1,14 @@
-// The only code that sees Python: build facts, formulas as text, and a call path without torch.ops' overhead.
+// The only code that sees Python: build facts, formulas as text, and a call path without torch.ops'
+// overhead.
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <myops/api/invoke.h>
 #include <myops/formula/text.h>
+#include <myops/pointwise/autograd/evaluate.h>
 #include <myops/pointwise/schemas/operator.h>
 #include <myops/runtime/capability.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
+#include <torch/csrc/Dtype.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
 
@@ -74,11 +77,60 @@ py::object make_caller(const std::string& name, Py_ssize_t inputs, int writes) {
   return py::reinterpret_steal<py::object>(PyCFunction_New(&method, callee.ptr()));
 }
 
+// Like `call`, for a formula that has no operator. The capsule holds a Pass with no arguments, and
+// the results are a tuple.
+PyObject* evaluate(PyObject* capsule, PyObject* const* given, Py_ssize_t count) {
+  HANDLE_TH_ERRORS
+  auto pass = *static_cast<const pointwise::Pass*>(PyCapsule_GetPointer(capsule, nullptr));
+  if (count != pass.routine->arguments.count) Py_RETURN_NONE;
+  for (PyObject* object : std::span(given, count)) {
+    if (THPVariable_CheckExact(object)) {
+      const at::Tensor& tensor = THPVariable_Unpack(object);
+      if (!tensor.is_cpu() || tensor.layout() != at::kStrided || tensor.is_nested()) Py_RETURN_NONE;
+      pass.arguments.push_back({tensor});
+    } else if (PyFloat_CheckExact(object) || PyLong_CheckExact(object)) {
+      pass.arguments.push_back({{}, py::handle(object).cast<double>()});
+    } else {
+      Py_RETURN_NONE;
+    }
+  }
+  pointwise::Tensors results;
+  {
+    const py::gil_scoped_release others_may_run;
+    results = pointwise::evaluate(pass);
+  }
+  py::tuple tuple(results.size());
+  for (size_t r = 0; r < results.size(); ++r) {
+    tuple[r] = py::reinterpret_steal<py::object>(THPVariable_Wrap(std::move(results[r])));
+  }
+  return tuple.release().ptr();
+  END_HANDLE_TH_ERRORS
+}
+
+// Each result has `dtype`, or else the type computed in.
+py::object make_evaluator(const std::string& text, const py::object& dtype,
+                          const std::vector<bool>& is_wide) {
+  static PyMethodDef method{"evaluate",
+                            reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(evaluate)),
+                            METH_FASTCALL, nullptr};
+  pointwise::Pass pass{&pointwise::Formula::find(text).value, {}, {}};
+  TORCH_CHECK(THPDtype_Check(dtype.ptr()) && std::ssize(is_wide) == pass.routine->result_count(),
+              "myops: the types do not fit the formula");
+  pass.dtype = reinterpret_cast<THPDtype*>(dtype.ptr())->scalar_type;
+  for (const bool wide : is_wide) {
+    pass.like.push_back(wide ? pointwise::kLikeWideValue : pointwise::kLikeValue);
+  }
+  const py::capsule held(new pointwise::Pass(std::move(pass)),
+                         [](void* owned) { delete static_cast<pointwise::Pass*>(owned); });
+  return py::reinterpret_steal<py::object>(PyCFunction_New(&method, held.ptr()));
+}
+
 // The name, how many inputs there are, and each argument's name and default.
 py::tuple read_signature(const std::string& text) {
   const formula::Signature signature(text);
   py::list arguments;
-  for (const auto& [name, default_value, same_as] : std::span(signature.arguments, signature.size)) {
+  for (const auto& [name, default_value, same_as] :
+       std::span(signature.arguments, signature.size)) {
     arguments.append(py::make_tuple(name, default_value));
   }
   return py::make_tuple(signature.name, signature.inputs, arguments);
@@ -148,7 +200,9 @@ PYBIND11_MODULE(_C, module) {
              torch::wrap_pybind_function([](const std::string& text, const std::string& name) {
                return to_header(myops::formula::parse(text), name);
              }));
-  module.def("define_operator", torch::wrap_pybind_function_no_gil(myops::pointwise::define_operator));
+  module.def("define_operator",
+             torch::wrap_pybind_function_no_gil(myops::pointwise::define_operator));
   module.def("for_each_operator", myops::for_each_operator);
+  module.def("make_evaluator", torch::wrap_pybind_function(myops::make_evaluator));
   module.def("make_caller", torch::wrap_pybind_function(myops::make_caller));
 }

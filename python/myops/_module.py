@@ -113,7 +113,9 @@ class Activation(torch.nn.Module):
         self._initial: dict[str, float] = {}
         self._initial_tensors: dict[str, Tensor] = {}
         for name in values:
-            value = given[follows[name]] if name in learned and name not in given else given.get(name)
+            value = (
+                given[follows[name]] if name in learned and name not in given else given.get(name)
+            )
             if isinstance(value, Tensor):
                 self._initial_tensors[name] = value.detach().clone()
                 own_device = None if value.is_cpu else value.device

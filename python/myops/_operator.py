@@ -209,7 +209,9 @@ def _add_number(a: Any, b: Any, alpha: Any, out: Any) -> Tensor:
         isinstance(x, Tensor) and x.dim() > 0 and x.dtype == dtype for x in (a, b)
     ):
         dtype = torch.float64
-    a, b = (x if isinstance(x, Tensor) else torch.tensor(x, dtype=dtype, device="cpu") for x in (a, b))
+    a, b = (
+        x if isinstance(x, Tensor) else torch.tensor(x, dtype=dtype, device="cpu") for x in (a, b)
+    )
     return add(a, b, alpha, out)
 
 

@@ -102,7 +102,10 @@ def _from_facts(facts: dict[str, Any]) -> Interface:
     def number(text: str) -> str:  # A builtin takes integers, which a float would promote.
         return text if not text or "builtin" in facts else repr(float(text))
 
-    inputs, parameters = facts["arguments"][: facts["inputs"]], facts["arguments"][facts["inputs"] :]
+    inputs, parameters = (
+        facts["arguments"][: facts["inputs"]],
+        facts["arguments"][facts["inputs"] :],
+    )
     return Interface(
         facts["name"],
         facts["struct"].rpartition("::")[2],

@@ -65,8 +65,10 @@ class Scenario {
 
   void check_gradients(int count) const {
     const Shape wanted(positions_.begin(), positions_.begin() + count);
-    const auto actual = evaluate(Key::CUDA, formula_, c10::str('b', c10::Join(",", wanted), ":0"), wanted);
-    const auto expected = torch::autograd::grad({expected_}, wide_, {factor_.to(at::kDouble)}, true);
+    const auto actual =
+        evaluate(Key::CUDA, formula_, c10::str('b', c10::Join(",", wanted), ":0"), wanted);
+    const auto expected =
+        torch::autograd::grad({expected_}, wide_, {factor_.to(at::kDouble)}, true);
     for (int i = 0; i < count; ++i) expect_near(actual[i], expected[i]);
   }
 
@@ -91,7 +93,8 @@ class Scenario {
     std::iota(positions.begin(), positions.end(), 0);
     const auto type = key == Key::CUDA ? factor_.scalar_type() : at::kDouble;
     return call("myops::_evaluate", "", key,
-                {tensors, positions, std::vector<double>(tensors.size()), formula.key, lineage, like, type})
+                {tensors, positions, std::vector<double>(tensors.size()), formula.key, lineage,
+                 like, type})
         .toTensorVector();
   }
 
@@ -139,7 +142,8 @@ void check_operator(const Formula& formula) {
     // The backward of a backward, which is a launch for each term.
     const int last = formula.signature.size - 1;
     if (last > 0) {
-      scenario.check_routine(formula, c10::str("b0:0/b0,", last, ",", last + 1, ":0"), {0, last, last + 1});
+      scenario.check_routine(formula, c10::str("b0:0/b0,", last, ",", last + 1, ":0"),
+                             {0, last, last + 1});
     }
   }
 }

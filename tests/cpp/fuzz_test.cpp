@@ -39,10 +39,40 @@ divide 19 17
 results 20 5
 )";
 
-const std::vector<std::string> kWords{
-    "0", "1", "2", "5", "11", "12", "14", "17", "-1", "99999999999999999999", "nan", "1e999", "", " ", "\n",
-    "add", "and", "equal", "floor", "route", "incoming", "own_result", "custom_gradient", "where",
-    "stop_gradient", "results", "argument", "constant", "(", ")", ";", "=", "\"", "\xff"};
+const std::vector<std::string> kWords{"0",
+                                      "1",
+                                      "2",
+                                      "5",
+                                      "11",
+                                      "12",
+                                      "14",
+                                      "17",
+                                      "-1",
+                                      "99999999999999999999",
+                                      "nan",
+                                      "1e999",
+                                      "",
+                                      " ",
+                                      "\n",
+                                      "add",
+                                      "and",
+                                      "equal",
+                                      "floor",
+                                      "route",
+                                      "incoming",
+                                      "own_result",
+                                      "custom_gradient",
+                                      "where",
+                                      "stop_gradient",
+                                      "results",
+                                      "argument",
+                                      "constant",
+                                      "(",
+                                      ")",
+                                      ";",
+                                      "=",
+                                      "\"",
+                                      "\xff"};
 
 std::string mutated(std::string text, std::mt19937& random) {
   for (unsigned edits = 1 + random() % 3; edits > 0 && !text.empty(); --edits) {
@@ -97,7 +127,8 @@ void exercise(const formula::Description& parsed) {
       }
     }
     const formula::Graph values = graph->values_only();
-    ASSERT_FALSE(values.has(formula::Operation::incoming) || values.has(formula::Operation::route) ||
+    ASSERT_FALSE(values.has(formula::Operation::incoming) ||
+                 values.has(formula::Operation::route) ||
                  values.has(formula::Operation::own_result))
         << canonical;
   }

@@ -44,8 +44,8 @@ Wide inverse_of_erf(Wide p, Wide q) {
   if (!(q > 0)) return q == 0 ? std::numeric_limits<Wide>::infinity() : NAN;
   Wide y = p < 0.5 ? p : std::sqrt(-std::log(q));
   for (int round = 0; round < 8; ++round) {
-    const Wide step = p < 0.5 ? (p - std::erf(y)) * std::exp(y * y)
-                              : std::log(std::erfc(y) / q) * erfcx_of(y);
+    const Wide step =
+        p < 0.5 ? (p - std::erf(y)) * std::exp(y * y) : std::log(std::erfc(y) / q) * erfcx_of(y);
     y += step / (2 * std::numbers::inv_sqrtpi_v<Wide>);
   }
   return y;

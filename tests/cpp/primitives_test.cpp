@@ -19,8 +19,9 @@ std::vector<T> samples() {
   // The places where a primitive changes its method, overflows or underflows.
   const double lowest = -std::log(Limits::min());
   const double highest = std::log(Limits::max());
-  for (const double edge : {0.0, 0.1, 0.25, 0.5, 0.8, 1.0, 9.0, 40.0, 80.0, 65536.0, 1048576.0, 0x1p23, 0x1p52, lowest,
-                            highest, highest + std::numbers::ln2, std::sqrt(2 * lowest)}) {
+  for (const double edge :
+       {0.0, 0.1, 0.25, 0.5, 0.8, 1.0, 9.0, 40.0, 80.0, 65536.0, 1048576.0, 0x1p23, 0x1p52, lowest,
+        highest, highest + std::numbers::ln2, std::sqrt(2 * lowest)}) {
     T near = static_cast<T>(edge);
     for (int i = 0; i < 3; ++i) near = std::nextafter(near, T{0});
     for (int i = 0; i < 7; ++i, near = std::nextafter(near, Limits::max())) x.push_back(near);
@@ -57,7 +58,8 @@ void check(const Primitive& primitive, void (*run)(const T*, T*)) {
 template <class T>
 void for_each_pair(void (*run)(const T*, const T*, T*), auto check) {
   constexpr T kInfinity = std::numeric_limits<T>::infinity();
-  const std::vector<T> values{0, 1e-30, 0.1, 0.3, 0.5, 1, 1.001, 2, 3, 7.25, 10, 15, 40, 1e20, kInfinity, NAN};
+  const std::vector<T> values{0, 1e-30, 0.1, 0.3, 0.5, 1,    1.001,     2,
+                              3, 7.25,  10,  15,  40,  1e20, kInfinity, NAN};
   std::vector<T> a, b, y(kBatch);
   for (const T first : values) {
     for (const T second : values) {
@@ -124,7 +126,8 @@ INSTANTIATE_TEST_SUITE_P(Portable, OnEachIsa, ::testing::Values("portable16"));
 std::pair<double, double> at(double x, auto function) {
   using Real = formula::Real<math::Vec<double, 1>>;
   const auto y = function(formula::dual<1>(Real(x), Real(1)));
-  return {detach(y).lanes.lanes, Real(formula::tangent::settle(formula::tangent_at<1>(y))).lanes.lanes};
+  return {detach(y).lanes.lanes,
+          Real(formula::tangent::settle(formula::tangent_at<1>(y))).lanes.lanes};
 }
 
 using Pair = std::pair<double, double>;

@@ -112,7 +112,11 @@ def test_the_compiler_reads_headers_and_their_operators_are_complete(tmp_path):
     more = "target_include_directories(awkward PRIVATE elsewhere)"
     library = build_formulas(tmp_path, "awkward", "two.h", more=more)
     interface = tmp_path / "b/awkward_include/awkward"
-    assert {path.stem for path in interface.iterdir()} == {"awkward", "first_operator", "second_operator"}
+    assert {path.stem for path in interface.iterdir()} == {
+        "awkward",
+        "first_operator",
+        "second_operator",
+    }
     assert "ActivationOptions<FirstOptions, 1>" in (interface / "first_operator.h").read_text()
 
     torch.ops.load_library(library)  # After myops was imported.

@@ -178,7 +178,9 @@ def test_no_copies_around_a_convolution():
     from torch._inductor.utils import run_and_get_code
 
     def kernels(activation):
-        layers = [m for _ in range(3) for m in (torch.nn.Conv2d(128, 128, 3, bias=False), activation())]
+        layers = [
+            m for _ in range(3) for m in (torch.nn.Conv2d(128, 128, 3, bias=False), activation())
+        ]
         model, x = torch.nn.Sequential(*layers), torch.randn(2, 128, 16, 16)
         with torch.no_grad():
             result, (code,) = run_and_get_code(torch.compile(model), x)

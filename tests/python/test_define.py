@@ -60,7 +60,9 @@ def unseen_write(x, p=1.0):
         in_place,
         unseen_write,
         lambda x, p=1.0: x * ((x > 0) + (x > 0.7)) + (x < p) * (x > -1) + (x < 0).int() * 2,
-        lambda x, p=1.0: (x.transpose(0, 1) * p).contiguous().sin().transpose(0, 1)[None].squeeze(0),
+        lambda x, p=1.0: (
+            (x.transpose(0, 1) * p).contiguous().sin().transpose(0, 1)[None].squeeze(0)
+        ),
         lambda x, p=1.0: np.float32(0.5) * x + x / np.sqrt(2) + x.new_tensor(0.1) * torch.tensor(3),
         lambda x, p=1.0: x * myops.gaussian(x, p, 0.5) + myops.snake(x, p) + myops.tanh(x),
         lambda x, p=1.0: x.long() * x + torch.ones_like(x) * p,
@@ -136,7 +138,9 @@ class Binarise(torch.autograd.Function):
 
 CUSTOM = [
     lambda x, p=1.0: TruncatedExp.apply(x * p) * x,
-    lambda x, p=1.0: Reverse.apply(Reverse.apply(x).sin() * p) + Reverse.apply(Reverse.apply(x)) ** 2,
+    lambda x, p=1.0: (
+        Reverse.apply(Reverse.apply(x).sin() * p) + Reverse.apply(Reverse.apply(x)) ** 2
+    ),
     lambda x, p=1.0: 2 * ClipGradient.apply(x * p).sin() + x,
     lambda x, p=1.0: FromResult.apply(x, p) * x,
     lambda x, p=1.0: Binarise.apply(x * p) * x.sin(),

@@ -79,7 +79,9 @@ def check_against_built_ins(mesh):
         return distribute_tensor(torch.randn(shape), mesh, placements)
 
     def partial(reduction, other):
-        return DTensor.from_local(torch.randn(4, 6) + mesh.get_local_rank(0), mesh, [Partial(reduction), other])
+        return DTensor.from_local(
+            torch.randn(4, 6) + mesh.get_local_rank(0), mesh, [Partial(reduction), other]
+        )
 
     tensors = [
         spread([2, 4, 8], Shard(1), Shard(1)).view(-1, 8),

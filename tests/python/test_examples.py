@@ -47,7 +47,9 @@ def test_pictures_as_people_save_them(tmp_path, name, make):
 
 def test_a_pixel_that_is_not_finite_spoils_only_itself(tmp_path):
     Image.fromarray(numpy.array([[numpy.nan, 0.2, numpy.inf]], dtype="f")).save(tmp_path / "a.tiff")
-    assert fit_image.read_picture(tmp_path / "a.tiff")[0, :, 0].tolist() == pytest.approx([0, 0.2, 1])
+    assert fit_image.read_picture(tmp_path / "a.tiff")[0, :, 0].tolist() == pytest.approx(
+        [0, 0.2, 1]
+    )
 
 
 @pytest.mark.parametrize("name", ["fit", "fit.what", "fit.psd", ".", "file/fit.png"])

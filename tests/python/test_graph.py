@@ -112,7 +112,9 @@ def test_steps_powers_and_underflow(compile):
         assert at(2, 3, 15, -4, dtype=dtype).tolist() == [8, 32768, 1 / 16]
         assert at(3, 2, 5, 15, dtype=dtype).tolist() == [9, 243, 14348907]
     wide = torch.tensor([-88.0, -95.0], dtype=torch.float64)
-    torch.testing.assert_close(slope(4, -88.0, -95.0).double(), (wide / 2).exp() / 2, rtol=1e-3, atol=0)
+    torch.testing.assert_close(
+        slope(4, -88.0, -95.0).double(), (wide / 2).exp() / 2, rtol=1e-3, atol=0
+    )
     torch.testing.assert_close(at(5, -88.0, -95.0).double(), wide, rtol=1e-5, atol=0)
 
 
@@ -216,7 +218,10 @@ def test_text_is_canonical():
         {"formula": "nowhere::f@0"},
         {"formula": "myops::sine.slope@0"},
         {"formula": "myops::sine"},
-        *({"lineage": text} for text in ["b", "b9:0", "b0:7", "b1,0:0", "x", "p2/s", "s/s", "b0x:0"]),
+        *(
+            {"lineage": text}
+            for text in ["b", "b9:0", "b0:7", "b1,0:0", "x", "p2/s", "s/s", "b0x:0"]
+        ),
         {"lineage": "p0/" * 100_000 + "s"},
         *({"like": like} for like in ([], [1], [3], [-3], [0, 0])),
         *({"positions": positions} for positions in ([0], [0, 0], [0, 3], [-1, 2])),

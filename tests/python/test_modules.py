@@ -126,7 +126,14 @@ def test_repr():
 
 @pytest.mark.parametrize(
     ("name", "arguments"),
-    [("ELU", ()), ("ELU", (0.5, True)), ("CELU", ()), ("CELU", (2.0, True)), ("Tanh", ()), ("SiLU", (True,))],
+    [
+        ("ELU", ()),
+        ("ELU", (0.5, True)),
+        ("CELU", ()),
+        ("CELU", (2.0, True)),
+        ("Tanh", ()),
+        ("SiLU", (True,)),
+    ],
 )
 def test_namesakes_of_torch_nn(name, arguments):
     ours, theirs = getattr(myops.nn, name)(*arguments), getattr(torch.nn, name)(*arguments)

@@ -49,7 +49,13 @@ def test_a_pickle_keeps_its_formula_when_the_name_means_another():
     loaded, x = pickle.loads(stored), torch.randn(5)
     assert isinstance(loaded, op.Module)
     compiled = torch.compile(loaded, fullgraph=True, backend="aot_eager")
-    for twin in (loaded, copy.deepcopy(loaded), compiled, torch.vmap(loaded), *reloaded_script(loaded)):
+    for twin in (
+        loaded,
+        copy.deepcopy(loaded),
+        compiled,
+        torch.vmap(loaded),
+        *reloaded_script(loaded),
+    ):
         written = x.clone()
         twin(written)
         assert_near(written, 2 * x.sin())

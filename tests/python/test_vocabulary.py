@@ -166,5 +166,7 @@ def test_a_parameter_where_torch_wants_a_number(function, spelled_out):
 )
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_special_values(function, dtype):
-    x = torch.tensor([0, -0.0, 1, -1, 0.9, 12, -12, 1e4, math.inf, -math.inf, math.nan], dtype=dtype)
+    x = torch.tensor(
+        [0, -0.0, 1, -1, 0.9, 12, -12, 1e4, math.inf, -math.inf, math.nan], dtype=dtype
+    )
     torch.testing.assert_close(defined(function)(x), function(x), equal_nan=True)

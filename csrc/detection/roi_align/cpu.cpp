@@ -179,8 +179,9 @@ class Job {
   [[nodiscard]] std::span<const int64_t> boxes_of(int64_t image) const {
     const auto* boxes = static_cast<const T*>(pooling_.boxes);
     const auto first_of = [&](int64_t wanted) {
-      return std::ranges::lower_bound(
-          sorted_, wanted, {}, [&](int64_t index) { return static_cast<int64_t>(boxes[5 * index]); });
+      return std::ranges::lower_bound(sorted_, wanted, {}, [&](int64_t index) {
+        return static_cast<int64_t>(boxes[5 * index]);
+      });
     };
     return {first_of(image), first_of(image + 1)};
   }

@@ -111,7 +111,8 @@ Tensor& write(const Tensor& deltas, Numbers mean, Numbers std, Tensor& out) {
   return kRequest == Request::add ? out.add_(result) : out.copy_(result);
 }
 
-// A form that writes as the functional form and a built-in, which can be differentiated and batched.
+// A form that writes as the functional form and a built-in, which can be differentiated and
+// batched.
 template <Request kRequest, bool kFunctionalize = false>
 Tensor& write_by_copying(const Tensor& deltas, Numbers mean, Numbers std, Tensor& out) {
   static const auto op = c10::Dispatcher::singleton()

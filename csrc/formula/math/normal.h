@@ -1,4 +1,5 @@
-// The normal distribution function, erf, and their inverses. primitives.h states their error bounds.
+// The normal distribution function, erf, and their inverses. primitives.h states their error
+// bounds.
 #pragma once
 
 #include <myops/formula/math/logarithm.h>

@@ -48,8 +48,8 @@ MYOPS_INLINE V pow(V base, V exponent) {
   return lane_by_lane<LibraryPow>(base, exponent);
 #else
   if constexpr (kSingle<V>) {
-    using Wide = std::conditional_t<(V::kLanes < Native<double>::kLanes), Vec<double, 1>,
-                                    Native<double>>;
+    using Wide =
+        std::conditional_t<(V::kLanes < Native<double>::kLanes), Vec<double, 1>, Native<double>>;
     float narrow[2][V::kLanes];
     double wide[2][V::kLanes];
     base.store(narrow[0]);
@@ -73,7 +73,7 @@ MYOPS_INLINE V pow(V base, V exponent) {
 template <Lanes V>
 MYOPS_INLINE V fmod(V a, V b) {
   const V quotient = floor(abs(a) / abs(b));
-  if (!instructions::kHasFma || any(~((quotient < kFirstWhole<V>) & (abs(b) < kInfinity)))) {
+  if (!instructions::kHasFma || any(~((quotient < kFirstWhole<V>)&(abs(b) < kInfinity)))) {
     return lane_by_lane<LibraryFmod>(a, b);
   }
   const V rest = mul_add(-quotient, abs(b), abs(a));  // Negative if the division rounded up.

@@ -22,9 +22,9 @@ Tensors tangents_of(const Pass& pass) {
 // Where the dispatcher would go straight from autograd to this backend.
 std::optional<Backend> plain_backend(const Pass& pass) {
   using Key = c10::DispatchKey;
-  constexpr c10::DispatchKeySet kPlain{Key::CPU,          Key::CUDA,          Key::AutogradCPU,
-                                       Key::AutogradCUDA, Key::AutocastCPU,   Key::AutocastCUDA,
-                                       Key::ADInplaceOrView, Key::BackendSelect};
+  constexpr c10::DispatchKeySet kPlain{
+      Key::CPU,         Key::CUDA,         Key::AutogradCPU,     Key::AutogradCUDA,
+      Key::AutocastCPU, Key::AutocastCUDA, Key::ADInplaceOrView, Key::BackendSelect};
   const auto local = c10::impl::tls_local_dispatch_key_set();
   c10::DispatchKeySet keys = local.included_;
   pass.for_each_tensor([&](int /*position*/, const at::Tensor& x) { keys = keys | x.key_set(); });
@@ -56,7 +56,8 @@ Tensors run_differentiably(const Pass& pass, Needs needs, c10::function_ref<Tens
     const at::AutoDispatchBelowADInplaceOrView below;
     return run_below();
   }();
-  for (size_t r = 0; node && r < results.size(); ++r) torch::autograd::set_history(results[r], node);
+  for (size_t r = 0; node && r < results.size(); ++r)
+    torch::autograd::set_history(results[r], node);
   if (needs.tangent) {
     const Tensors tangents = tangents_of(pass);
     for (size_t r = 0; r < results.size(); ++r) {

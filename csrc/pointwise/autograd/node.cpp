@@ -127,7 +127,8 @@ Backward::Backward(const Pass& pass, bool in_place)
   }
   at::Tensor original;
   pass.for_each_tensor([&](int position, const at::Tensor& tensor) {
-    if (slopes != nullptr && position < pass.formula().signature.inputs && !slopes->reads[position]) {
+    if (slopes != nullptr && position < pass.formula().signature.inputs &&
+        !slopes->reads[position]) {
       const bool is_like_value = tensor.scalar_type() == pass.dtype &&
                                  has_shape(tensor, broadcast_shape<c10::SymInt>(pass));
       pass_.like[position] = is_like_value ? kLikeValue : kLikeWideValue;

@@ -211,7 +211,8 @@ void run_evaluated(const Plan& plan, const Schedules& schedules, const Interpret
   std::string uniform(plan.sources, false);
   for (int i = 0; i < plan.sources; ++i) uniform[i] = tiling.access[i] == Access::uniform ? 1 : 0;
   const Schedule& schedule = schedules.for_uniform_sources(uniform);
-  run_tiles<T>(plan, tiling, interpreter.step, [&] { return Evaluator<T>(schedule, interpreter, plan.storage); });
+  run_tiles<T>(plan, tiling, interpreter.step,
+               [&] { return Evaluator<T>(schedule, interpreter, plan.storage); });
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 namespace myops::pointwise::cpu {
 
 // No loop takes more elements than this at a time.
-inline constexpr int kMaxStep = 128;
+inline constexpr int kMaxStep = 256;
 
 // Contiguous operands of the compute type, in a Plan's order. One that does not advance is a
 // single step's worth of memory, used over and over.

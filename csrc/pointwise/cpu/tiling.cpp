@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t kShortRow = 512;
 constexpr int64_t kUnstagedTile = 8192;
 constexpr int64_t kLongestStagedTile = 2048;
-constexpr int64_t kShortestStagedTile = 2 * kMaxStep;
+constexpr int64_t kShortestStagedTile = kMaxStep;
 constexpr int64_t kStagingBytes = 24 * 1024;  // Most of a first-level cache.
 
 Access choose_access(const Plan& plan, int position, bool several_rows) {

@@ -97,7 +97,8 @@ Pass value_pass(const Formula& formula, c10::function_ref<const c10::IValue&(int
 
 bool goes_to_builtin(const Pass& pass) {
   return !is_supported_float(pass.dtype) &&
-         std::none_of(pass.arguments.begin() + pass.formula().signature.inputs, pass.arguments.end(),
+         std::none_of(pass.arguments.begin() + pass.formula().signature.inputs,
+                      pass.arguments.end(),
                       [](const Argument& parameter) { return parameter.tensor.defined(); });
 }
 
@@ -140,7 +141,8 @@ bool prepare_destination(const Call& call) {
   const Pass& pass = call.pass;
   const Formula& formula = pass.formula();
   const bool in_place = call.overload.writes == Writes::in_place;
-  const Destination destination{formula.op, in_place ? formula.name_of(0) : "out", call.destination};
+  const Destination destination{formula.op, in_place ? formula.name_of(0) : "out",
+                                call.destination};
   const auto shape = broadcast_shape<c10::SymInt>(pass);
   destination.check_can_hold(pass.dtype, common_device(pass));
 

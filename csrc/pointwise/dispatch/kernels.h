@@ -18,7 +18,8 @@ void copying_kernel(const Overload& overload, c10::DispatchKeySet keys, Stack& s
 
 // Of myops::_evaluate.
 void evaluate_kernel(Backend backend, Stack& stack);
-void evaluate_autograd_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack);
+void evaluate_autograd_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                              Stack* stack);
 void evaluate_batched_kernel(const c10::OperatorHandle& op, Stack* stack);
 
 }  // namespace myops::pointwise

@@ -54,7 +54,8 @@ auto kernel_of(Key key, Writes writes) -> void (*)(const Overload&, c10::Dispatc
 void declare(torch::Library& library, const Operator& op) {
   for (const Overload& overload : op.overloads()) {
     if (!overload.exists()) continue;
-    library.def(overload.schema().c_str(), {at::Tag::pt2_compliant_tag, at::Tag::pointwise, at::Tag::flexible_layout});
+    library.def(overload.schema().c_str(),
+                {at::Tag::pt2_compliant_tag, at::Tag::pointwise, at::Tag::flexible_layout});
   }
 }
 

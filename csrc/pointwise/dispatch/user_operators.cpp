@@ -21,7 +21,8 @@ void add_operator(const std::string& library, std::string_view signature,
   UserOperators& all = user_operators();
   std::unique_lock lock(all.mutex);
   const std::string name = c10::str(library, "::", formula::Signature(signature).name);
-  TORCH_CHECK_VALUE(library != "myops", name, ": the namespace myops is taken. Choose one of your own");
+  TORCH_CHECK_VALUE(library != "myops", name,
+                    ": the namespace myops is taken. Choose one of your own");
   TORCH_CHECK_VALUE(formula::is_identifier(library), "myops: a namespace must be an identifier");
   if (Operator* existing = Operator::find(name)) {
     TORCH_CHECK_VALUE(signature == existing->signature.text, name, " is already defined as ",
@@ -60,8 +61,9 @@ void define_operator(const std::string& library, std::string_view text) {
   const formula::Description description = formula::parse(text);
   TORCH_CHECK_VALUE(description.graph.results().size() == 1,
                     "myops: an operator's formula has one result");
-  add_operator(library, description.signature,
-               [&](const std::string& name) -> auto& { return Formula::define(name, description); });
+  add_operator(library, description.signature, [&](const std::string& name) -> auto& {
+    return Formula::define(name, description);
+  });
 }
 
 std::vector<std::string> watch_operators(void (*listener)(const std::string& name)) {
@@ -85,7 +87,8 @@ const char* try_register_operators(const char* library, std::span<const Definiti
 
 // What a library that was built on the first release calls as it loads.
 MYOPS_API const char* refuse_first_release() asm(
-    "_ZN5myops9pointwise22try_register_operatorsEPKcSt4spanIKNS0_10DefinitionELm18446744073709551615EE");
+    "_ZN5myops9pointwise22try_register_operatorsEPKcSt4spanIKNS0_"
+    "10DefinitionELm18446744073709551615EE");
 const char* refuse_first_release() {
   return "myops: this library of formulas was built for an earlier myops. Build it again";
 }

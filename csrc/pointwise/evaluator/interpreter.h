@@ -1,4 +1,4 @@
-// The evaluator's machine. It works on a block of elements, which is eight registers. One block,
+// The evaluator's machine. It works on a block of elements, which is half the registers. One block,
 // the accumulator, stays in registers from each instruction to the next. The others lie in memory,
 // at numbered *places*: the sources, then the results, then slots.
 #pragma once
@@ -7,35 +7,45 @@
 
 namespace myops::pointwise::cpu {
 
-// `it` is the accumulator, and a, b and c are places. A condition is a lane of ones or zeros.
-enum class Opcode : uint8_t {
-  load,   // it = a
-  store,  // a = it
-  store_result,
-  add,            // it += a
-  subtract,       // it -= a
-  subtract_from,  // it = a - it
-  multiply,
-  square,
-  divide,
-  divide_into,
-  less,  // it = it < a
-  greater,
-  less_equal,
-  greater_equal,
-  equal,
-  logical_and,
-  logical_or,
-  logical_not,
-  choose,       // it = it ? a : b
-  keep_if,      // it = a ? it : b
-  keep_unless,  // it = a ? b : it
-  call,         // it = c = function(a, b)
-  end,
-};
+// `it` is the accumulator, and a, b and c are places. A place holds numbers or conditions.
+// Each of the first list has a twin for a uniform `a`, which reads one register of it.
+#define MYOPS_FOR_EACH_OPCODE_WITH_TWIN(X) \
+  X(load)          /* it = a */            \
+  X(add)           /* it += a */           \
+  X(subtract)      /* it -= a */           \
+  X(subtract_from) /* it = a - it */       \
+  X(multiply)                              \
+  X(divide)                                \
+  X(divide_into)                           \
+  X(maximum)                               \
+  X(minimum)                               \
+  X(less) /* b = it < a */                 \
+  X(greater)                               \
+  X(less_equal)                            \
+  X(greater_equal)                         \
+  X(equal)                                 \
+  X(keep_if)     /* it = b ? it : a */     \
+  X(keep_unless) /* it = b ? a : it */
+#define MYOPS_FOR_EACH_OTHER_OPCODE(X)                                       \
+  X(square)                                                                  \
+  X(store) /* a = it */                                                      \
+  X(store_result)                                                            \
+  X(logical_and) /* c = a & b */                                             \
+  X(logical_or)                                                              \
+  X(logical_not)                                                             \
+  X(call) /* it = c = function(a, b). A pair puts its second result in b. */ \
+  X(end)
 
-// What `call` can call, after the primitives.
-enum class Binary : uint8_t { pow, fmod };
+#define MYOPS_TWINS(name) name, name##_uniform,
+#define MYOPS_SINGLE(name) name,
+enum class Opcode : uint8_t {
+  MYOPS_FOR_EACH_OPCODE_WITH_TWIN(MYOPS_TWINS) MYOPS_FOR_EACH_OTHER_OPCODE(MYOPS_SINGLE)
+};
+#undef MYOPS_TWINS
+#undef MYOPS_SINGLE
+
+// What `call` can call, after the primitives. Those of a pair share most of their work.
+enum class Extra : uint8_t { pow, fmod, sigmoid_and_complement, softplus_and_sigmoid };
 
 struct Instruction {
   Opcode opcode;

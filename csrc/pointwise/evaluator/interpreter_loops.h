@@ -3,6 +3,7 @@
 
 #include <myops/formula/primitives.h>
 #include <myops/formula/real.h>
+#include <myops/pointwise/evaluator/conditions.h>
 #include <myops/pointwise/evaluator/interpreter.h>
 #include <myops/runtime/capability.h>
 
@@ -14,7 +15,7 @@ using pointwise::cpu::Care;
 using pointwise::cpu::Instruction;
 using pointwise::cpu::Opcode;
 
-constexpr int kRegisters = 8;
+constexpr int kRegisters = Isa::MYOPS_ISA == Isa::avx512 ? 16 : 8;
 constexpr int kPrefetchBytes = 1024;
 
 template <class T>
@@ -27,11 +28,10 @@ template <class T>
 using Part = math::Repeated<Native<T>, Isa::MYOPS_ISA == Isa::portable16 ? 1 : kInFlight<T>>;
 
 template <class T>
-using Function = void (*)(const T* a, const T* b, T* result);
+using Function = void (*)(const T* a, T* b, T* result);
 
 template <class Primitive, class V, bool kSubnormals>
-void apply(const typename V::Element* a, const typename V::Element* /*b*/,
-           typename V::Element* result) {
+void apply(const typename V::Element* a, typename V::Element* /*b*/, typename V::Element* result) {
 #pragma GCC unroll 1
   for (int i = 0; i < Block<typename V::Element>::kLanes; i += V::kLanes) {
     formula::Real<V, false, false, kSubnormals>(V::load(a + i))
@@ -40,8 +40,19 @@ void apply(const typename V::Element* a, const typename V::Element* /*b*/,
   }
 }
 
+template <class First, class Second, class T, bool kSubnormals>
+void apply_pair(const T* a, T* second, T* first) {
+  using V = std::conditional_t<kSubnormals, Native<T>, Part<T>>;
+#pragma GCC unroll 1
+  for (int i = 0; i < Block<T>::kLanes; i += V::kLanes) {
+    const formula::Real<V, false, false, kSubnormals> x = V::load(a + i);
+    x.template apply<First>().lanes.store(first + i);
+    x.template apply<Second>().lanes.store(second + i);
+  }
+}
+
 template <class T, bool kPow, bool kSubnormals>
-void apply_binary(const T* a, const T* b, T* result) {
+void apply_binary(const T* a, T* b, T* result) {
   using V = Native<T>;
 #pragma GCC unroll 1
   for (int i = 0; i < Block<T>::kLanes; i += V::kLanes) {
@@ -64,137 +75,143 @@ struct Functions;
 
 template <class T, bool kSubnormals, class... Primitives>
 struct Functions<T, kSubnormals, formula::PrimitiveList<Primitives...>> {
-  static constexpr Function<T> kAll[] = {function_of<Primitives, T, kSubnormals>()...,
-                                         apply_binary<T, true, kSubnormals>,
-                                         apply_binary<T, false, false>};
+  static constexpr Function<T> kAll[] = {
+      function_of<Primitives, T, kSubnormals>()..., apply_binary<T, true, kSubnormals>,
+      apply_binary<T, false, false>,
+      apply_pair<formula::SigmoidOf, formula::SigmoidComplementOf, T, kSubnormals>,
+      apply_pair<formula::SoftplusOf, formula::SigmoidOf, T, kSubnormals>};
 };
 
-template <class V>
-MYOPS_INLINE V as_number(typename V::Mask mask) {
-  return __builtin_bit_cast(V, mask);
-}
-
-template <class V>
-MYOPS_INLINE V blend(V condition, V a, V b) {
-  return V::from_bits(bits_of(b) ^ ((bits_of(a) ^ bits_of(b)) & bits_of(condition)));
-}
-
-template <class V>
-MYOPS_INLINE bool may_be_spoilt(V block) {
-  const auto half = block.low + block.high;
-  const auto quarter = half.low + half.high;
-  return may_hold_nan((quarter.low + quarter.high) * 0);
-}
-
-// False if it stopped at a spoilt result.
-template <class T, bool kAbsorbs>
-MYOPS_INLINE bool execute(const Instruction* next, void* const* places,
-                          const Function<T>* functions, bool checks) {
-  using V = Block<T>;
-  using Real = formula::Real<V, kAbsorbs>;
-  V it = 0;
-  for (;; ++next) {
-    T* const a = static_cast<T*>(places[next->a]);
-    const auto b = [&] { return static_cast<T*>(places[next->b]); };
-    switch (next->opcode) {
-      case Opcode::load:
-        it = V::load(a);
-        break;
-      case Opcode::store_result:
-        if (checks && may_be_spoilt(it)) [[unlikely]] return false;
-        it.store(a);
-        break;
-      case Opcode::store:
-        it.store(a);
-        break;
-      case Opcode::add:
-        it = it + V::load(a);
-        break;
-      case Opcode::subtract:
-        it = it - V::load(a);
-        break;
-      case Opcode::subtract_from:
-        it = V::load(a) - it;
-        break;
-      case Opcode::multiply:
-        it = (Real(it) * Real(V::load(a))).lanes;
-        break;
-      case Opcode::square:
-        it = it * it;
-        break;
-      case Opcode::divide:
-        it = (Real(it) / Real(V::load(a))).lanes;
-        break;
-      case Opcode::divide_into:
-        it = (Real(V::load(a)) / Real(it)).lanes;
-        break;
-      case Opcode::less:
-        it = as_number<V>(it < V::load(a));
-        break;
-      case Opcode::greater:
-        it = as_number<V>(V::load(a) < it);
-        break;
-      case Opcode::less_equal:
-        it = as_number<V>(it <= V::load(a));
-        break;
-      case Opcode::greater_equal:
-        it = as_number<V>(V::load(a) <= it);
-        break;
-      case Opcode::equal:
-        it = as_number<V>(it == V::load(a));
-        break;
-      case Opcode::logical_and:
-        it = V::from_bits(bits_of(it) & bits_of(V::load(a)));
-        break;
-      case Opcode::logical_or:
-        it = V::from_bits(bits_of(it) | bits_of(V::load(a)));
-        break;
-      case Opcode::logical_not:
-        it = V::from_bits(~bits_of(it));
-        break;
-      case Opcode::choose:
-        it = blend(it, V::load(a), V::load(b()));
-        break;
-      case Opcode::keep_if:
-        it = blend(V::load(a), it, V::load(b()));
-        break;
-      case Opcode::keep_unless:
-        it = blend(V::load(a), V::load(b()), it);
-        break;
-      case Opcode::call:
-        functions[next->function](a, b(), static_cast<T*>(places[next->c]));
-        it = V::load(static_cast<T*>(places[next->c]));
-        break;
-      case Opcode::end:
-        return true;
-      default:
-        __builtin_unreachable();
-    }
+// Calls `visit(register, index)` on each register of a block.
+template <int kFirst = 0, class V>
+MYOPS_INLINE void for_each_register(V& block, auto visit) {
+  if constexpr (requires { block.low; }) {
+    for_each_register<kFirst>(block.low, visit);
+    for_each_register<kFirst + sizeof block.low / math::kRegisterBytes>(block.high, visit);
+  } else {
+    visit(block, kFirst);
   }
 }
 
+template <class V>
+MYOPS_INLINE auto sum_of_registers(V block) {
+  if constexpr (requires { block.low; }) {
+    return sum_of_registers(block.low + block.high);
+  } else {
+    return block;
+  }
+}
+
+// One register's share of an opcode that has a twin.
+template <Opcode kOpcode, bool kAbsorbs, class V>
+MYOPS_INLINE void step(V& it, V a, void* b, int index) {
+  using Real = formula::Real<V, kAbsorbs>;
+  using Of = Conditions<V>;
+  if constexpr (kOpcode == Opcode::load) it = a;
+  if constexpr (kOpcode == Opcode::add) it = it + a;
+  if constexpr (kOpcode == Opcode::subtract) it = it - a;
+  if constexpr (kOpcode == Opcode::subtract_from) it = a - it;
+  if constexpr (kOpcode == Opcode::multiply) it = (Real(it) * Real(a)).lanes;
+  if constexpr (kOpcode == Opcode::divide) it = (Real(it) / Real(a)).lanes;
+  if constexpr (kOpcode == Opcode::divide_into) it = (Real(a) / Real(it)).lanes;
+  if constexpr (kOpcode == Opcode::maximum) it = select(math::is_nan(a), a, at_least(it, a));
+  if constexpr (kOpcode == Opcode::minimum) it = select(math::is_nan(a), a, at_most(it, a));
+  if constexpr (kOpcode == Opcode::less) Of::store(Of::less(it, a), b, index);
+  if constexpr (kOpcode == Opcode::greater) Of::store(Of::less(a, it), b, index);
+  if constexpr (kOpcode == Opcode::less_equal) Of::store(Of::less_equal(it, a), b, index);
+  if constexpr (kOpcode == Opcode::greater_equal) Of::store(Of::less_equal(a, it), b, index);
+  if constexpr (kOpcode == Opcode::equal) Of::store(Of::equal(it, a), b, index);
+  if constexpr (kOpcode == Opcode::keep_if) it = Of::choose(b, index, it, a);
+  if constexpr (kOpcode == Opcode::keep_unless) it = Of::choose(b, index, a, it);
+}
+
+#define MYOPS_ALWAYS_INLINE __attribute__((always_inline))
+
+template <Opcode kOpcode, bool kUniform, bool kAbsorbs, class T>
+MYOPS_INLINE void step_block(Block<T>& it, const T* a, void* b) {
+  using V = Native<T>;
+  const V first = V::load(a);
+  for_each_register(it, [&](V& part, int index) MYOPS_ALWAYS_INLINE {
+    step<kOpcode, kAbsorbs>(part, kUniform ? first : V::load(a + index * V::kLanes), b, index);
+  });
+}
+
+template <class T>
+MYOPS_INLINE void combine_conditions(const void* a, const void* b, void* result, auto combine) {
+  constexpr int kWords = kRegisters * sizeof(typename Conditions<Native<T>>::Stored) / 4;
+  using Words = math::Vec<uint32_t, smaller(kWords, math::kRegisterBytes / 4)>;
+  MYOPS_UNROLL
+  for (int i = 0; i < kWords; i += Words::kLanes) {
+    combine(Words::load(static_cast<const uint32_t*>(a) + i),
+            Words::load(static_cast<const uint32_t*>(b) + i))
+        .store(static_cast<uint32_t*>(result) + i);
+  }
+}
+
+// Each opcode ends in a jump of its own, which the processor predicts far better than a switch's.
 template <class T, bool kAbsorbs>
-int64_t run_blocks(const pointwise::cpu::Program& program, void** places, int64_t count, Care care) {
+int64_t run_blocks(const pointwise::cpu::Program& program, void** places, int64_t count,
+                   Care care) {
+#define MYOPS_TWINS(name) &&name, &&name##_uniform,
+#define MYOPS_SINGLE(name) &&name,
+  static const void* const kLabels[] = {MYOPS_FOR_EACH_OPCODE_WITH_TWIN(MYOPS_TWINS)
+                                            MYOPS_FOR_EACH_OTHER_OPCODE(MYOPS_SINGLE)};
+#undef MYOPS_TWINS
+#undef MYOPS_SINGLE
   const Function<T>* functions =
       care >= Care::subnormals ? Functions<T, true>::kAll : Functions<T, false>::kAll;
-  // The setup comes first, as one more round that moves nothing on.
-  for (int64_t done = -Block<T>::kLanes; done < count; done += Block<T>::kLanes) {
-    const bool sets_up = done < 0;
-    if (!execute<T, kAbsorbs>(sets_up ? program.setup : program.body, places, functions,
-                              care == Care::stop_if_spoilt)) {
-      return done;
-    }
-    for (const int* place = program.advancing; !sets_up && *place >= 0; ++place) {
-      char* const moved = static_cast<char*>(places[*place]) + sizeof(Block<T>);
-      places[*place] = moved;
-      MYOPS_UNROLL
-      for (unsigned line = 0; line < sizeof(Block<T>); line += 64) {
-        __builtin_prefetch(moved + kPrefetchBytes + line);
-      }
+  const auto at = [&](int place) { return static_cast<T*>(places[place]); };
+  const Instruction* now = program.setup;
+  int64_t done = -Block<T>::kLanes;  // The setup is one more round, which moves nothing on.
+  Block<T> it = 0;
+#define MYOPS_RUN(instruction) goto* kLabels[static_cast<int>((instruction)->opcode)]
+  MYOPS_RUN(now);
+
+#define MYOPS_TWINS(name)                                                                \
+  name:                                                                                  \
+  step_block<Opcode::name, false, kAbsorbs>(it, at(now->a), at(now->b));                 \
+  MYOPS_RUN(++now);                                                                      \
+  name##_uniform : step_block<Opcode::name, true, kAbsorbs>(it, at(now->a), at(now->b)); \
+  MYOPS_RUN(++now);
+  MYOPS_FOR_EACH_OPCODE_WITH_TWIN(MYOPS_TWINS)
+#undef MYOPS_TWINS
+square:
+  it = it * it;
+  MYOPS_RUN(++now);
+store_result:
+  if (care == Care::stop_if_spoilt && may_hold_nan(sum_of_registers(it) * 0)) return done;
+store:
+  it.store(at(now->a));
+  MYOPS_RUN(++now);
+logical_and:
+  combine_conditions<T>(at(now->a), at(now->b), at(now->c), [](auto a, auto b) { return a & b; });
+  MYOPS_RUN(++now);
+logical_or:
+  combine_conditions<T>(at(now->a), at(now->b), at(now->c), [](auto a, auto b) { return a | b; });
+  MYOPS_RUN(++now);
+logical_not:
+  combine_conditions<T>(at(now->a), at(now->a), at(now->c), [](auto a, auto) { return ~a; });
+  MYOPS_RUN(++now);
+call:
+  functions[now->function](at(now->a), at(now->b), at(now->c));
+  it = Block<T>::load(at(now->c));
+  MYOPS_RUN(++now);
+end:
+  for (const int* place = program.advancing; done >= 0 && *place >= 0; ++place) {
+    char* const moved = static_cast<char*>(places[*place]) + sizeof(Block<T>);
+    places[*place] = moved;
+    MYOPS_UNROLL
+    for (unsigned line = 0; line < sizeof(Block<T>); line += 64) {
+      __builtin_prefetch(moved + kPrefetchBytes + line);
     }
   }
-  return count;
+  done += Block<T>::kLanes;
+  if (done >= count) return count;
+  MYOPS_RUN(now = program.body);
+#undef MYOPS_RUN
 }
+
+#undef MYOPS_ALWAYS_INLINE
 
 template <class T>
 int64_t run(const pointwise::cpu::Program& program, void** places, int64_t count, Care care) {

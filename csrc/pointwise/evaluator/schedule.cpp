@@ -26,13 +26,25 @@ std::pair<Opcode, Opcode> opcodes_of(Operation operation) {
       return {Opcode::less, Opcode::greater};
     case Operation::less_equal:
       return {Opcode::less_equal, Opcode::greater_equal};
-    case Operation::equal:
-      return {Opcode::equal, Opcode::equal};
-    case Operation::logical_and:
-      return {Opcode::logical_and, Opcode::logical_and};
+    case Operation::maximum:
+      return {Opcode::maximum, Opcode::maximum};
+    case Operation::minimum:
+      return {Opcode::minimum, Opcode::minimum};
+    case Operation::where:
+      return {Opcode::keep_if, Opcode::keep_unless};
     default:
-      return {Opcode::logical_or, Opcode::logical_or};
+      return {Opcode::equal, Opcode::equal};
   }
+}
+
+bool is_comparison(const Step& step) {
+  return step.operation == Operation::less || step.operation == Operation::less_equal ||
+         step.operation == Operation::equal;
+}
+
+bool is_logic(const Step& step) {
+  return step.operation == Operation::logical_and || step.operation == Operation::logical_or ||
+         step.operation == Operation::logical_not;
 }
 
 bool is_call(const Step& step) {
@@ -40,11 +52,22 @@ bool is_call(const Step& step) {
          step.operation == Operation::fmod;
 }
 
+uint8_t function_of(Extra extra) { return formula::kPrimitiveCount + static_cast<int>(extra); }
+
 uint8_t function_of(const Step& step) {
   if (step.operation == Operation::primitive) return step.primitive;
-  const Binary binary = step.operation == Operation::power ? Binary::pow : Binary::fmod;
-  return formula::kPrimitiveCount + static_cast<int>(binary);
+  return function_of(step.operation == Operation::power ? Extra::pow : Extra::fmod);
 }
+
+struct Pair {
+  int first, second;  // Rows of the table of primitives.
+  Extra function;
+};
+
+constexpr Pair kPairs[] = {
+    {formula::kRowOfSigmoidOf, formula::kRowOfSigmoidComplementOf, Extra::sigmoid_and_complement},
+    {formula::kRowOfSoftplusOf, formula::kRowOfSigmoidOf, Extra::softplus_and_sigmoid},
+};
 
 template <class... Primitives>
 bool flushes(const Step& step, formula::PrimitiveList<Primitives...> /*all*/) {
@@ -70,6 +93,7 @@ class Scheduler {
         is_uniform_[i] = is_uniform_[i] && is_uniform_[operand];
         ++reads_left_[operand];
       }
+      if (step.operation == Operation::primitive) primitives_[{step.primitive, step.a}] = i;
       if (step.operation == Operation::argument) {
         place_[i] = formula::position_of(step);
         is_uniform_[i] = uniform[place_[i]] != 0;
@@ -84,17 +108,19 @@ class Scheduler {
     }
     for (int r = 0; r < schedule.results; ++r) {
       result_places_.emplace(graph.results()[r], schedule.sources.count + r);
+      ++reads_left_[graph.results()[r]];
     }
 
     code_ = &schedule.setup;
-    for (const int i : in_setup) compute(i, /*next=*/nullptr);
+    for (const int i : in_setup) compute(i);
+    keep_accumulator();
     code_->push_back({Opcode::end});
 
     code_ = &schedule.body;
     accumulated_ = -1;
-    for (size_t k = 0; k < in_body.size(); ++k) {
-      compute(in_body[k], k + 1 < in_body.size() ? &steps_[in_body[k + 1]] : nullptr);
-      store_results_of(in_body[k]);
+    for (const int i : in_body) {
+      compute(i);
+      store_results_of(i);
     }
     while (!result_places_.empty()) store_results_of(result_places_.begin()->first);
     code_->push_back({Opcode::end});
@@ -109,16 +135,6 @@ class Scheduler {
     return operands;
   }
 
-  // Whether the step can do without a copy of that operand in memory.
-  static bool takes_from_accumulator(const Step& step, int operand) {
-    const auto times = std::ranges::count(operands_of(step), operand);
-    return !is_call(step) && times == (step.operation == Operation::multiply && step.a == step.b ? 2 : 1);
-  }
-
-  void load(int step) {
-    if (std::exchange(accumulated_, step) != step) code_->push_back({Opcode::load, 0, place_[step]});
-  }
-
   int take_slot() {
     if (free_slots_.empty()) return schedule_.places++;
     const int slot = free_slots_.back();
@@ -126,40 +142,95 @@ class Scheduler {
     return slot;
   }
 
-  void compute(int index, const Step* next) {
-    const Step& step = steps_[index];
-    if (!is_call(step)) {
-      if (std::ranges::count(operands_of(step), accumulated_) == 0 || accumulated_ < 0) load(step.a);
-      code_->push_back(on_accumulator(step));
-    }
-    for (const int operand : distinct_operands(step)) {
-      const bool in_slot = place_[operand] >= schedule_.sources.count && !is_uniform_[operand];
-      if (--reads_left_[operand] == 0 && in_slot) free_slots_.push_back(place_[operand]);
-    }
-    accumulated_ = index;
-
-    const int read_at_once = next != nullptr && takes_from_accumulator(*next, index) ? 1 : 0;
-    if (is_call(step)) {
-      place_[index] = take_slot();
-      code_->push_back({Opcode::call, function_of(step), place_[step.a],
-                        place_[step.b < 0 ? step.a : step.b], place_[index]});
-    } else if (is_uniform_[index] || reads_left_[index] > read_at_once) {
-      place_[index] = take_slot();
-      code_->push_back({Opcode::store, 0, place_[index]});
-    }
+  void note_read(int step) {
+    const bool in_slot = place_[step] >= schedule_.sources.count && !is_uniform_[step];
+    if (--reads_left_[step] == 0 && in_slot) free_slots_.push_back(place_[step]);
   }
 
-  [[nodiscard]] Instruction on_accumulator(const Step& step) const {
-    if (step.operation == Operation::logical_not) return {Opcode::logical_not};
-    if (step.operation == Operation::where) {
-      if (accumulated_ == step.c) return {Opcode::choose, 0, place_[step.a], place_[step.b]};
-      if (accumulated_ == step.a) return {Opcode::keep_if, 0, place_[step.c], place_[step.b]};
-      return {Opcode::keep_unless, 0, place_[step.c], place_[step.a]};
+  // Stores the accumulator, unless it is in memory or has no more than `reads` reads left.
+  void keep_accumulator(int reads = 0) {
+    if (accumulated_ < 0 || place_[accumulated_] >= 0 || reads_left_[accumulated_] <= reads) return;
+    place_[accumulated_] = take_slot();
+    code_->push_back({Opcode::store, 0, place_[accumulated_]});
+  }
+
+  void emit(Opcode opcode, int operand, int condition = 0) {
+    const auto twin = static_cast<Opcode>(static_cast<int>(opcode) + 1);
+    code_->push_back({is_uniform_[operand] ? twin : opcode, 0, place_[operand], condition});
+  }
+
+  void load(int step) {
+    if (accumulated_ == step) return;
+    keep_accumulator();
+    emit(Opcode::load, step);
+    accumulated_ = step;
+  }
+
+  void compute(int index) {
+    const Step& step = steps_[index];
+    if (place_[index] >= 0) return;  // It came with its pair.
+    if (is_call(step)) {
+      call(index);
+    } else if (is_logic(step)) {
+      place_[index] = take_slot();
+      const Opcode opcode = step.operation == Operation::logical_and  ? Opcode::logical_and
+                            : step.operation == Operation::logical_or ? Opcode::logical_or
+                                                                      : Opcode::logical_not;
+      code_->push_back(
+          {opcode, 0, place_[step.a], place_[step.b < 0 ? step.a : step.b], place_[index]});
+    } else {
+      on_accumulator(index);
     }
-    if (step.operation == Operation::multiply && step.a == step.b) return {Opcode::square};
+    for (const int operand : distinct_operands(step)) note_read(operand);
+  }
+
+  void on_accumulator(int index) {
+    const Step& step = steps_[index];
+    if (accumulated_ != step.a && accumulated_ != step.b)
+      load(is_uniform_[step.a] ? step.b : step.a);
+    const bool squares = step.operation == Operation::multiply && step.a == step.b;
+    if (step.a == step.b && !squares) keep_accumulator();
     const auto [on_first, on_second] = opcodes_of(step.operation);
-    return accumulated_ == step.a ? Instruction{on_first, 0, place_[step.b]}
-                                  : Instruction{on_second, 0, place_[step.a]};
+    const Opcode opcode = accumulated_ == step.a ? on_first : on_second;
+    const int other = accumulated_ == step.a ? step.b : step.a;
+    if (is_comparison(step)) {
+      emit(opcode, other, place_[index] = take_slot());
+      return;
+    }
+    keep_accumulator(/*reads=*/1);
+    if (squares) {
+      code_->push_back({Opcode::square});
+    } else {
+      emit(opcode, other, step.c < 0 ? 0 : place_[step.c]);
+    }
+    accumulated_ = index;
+  }
+
+  void call(int index) {
+    const Step& step = steps_[index];
+    keep_accumulator();
+    for (const auto& [first_row, second_row, function] : kPairs) {
+      const int first = pending_primitive(first_row, step.a);
+      const int second = pending_primitive(second_row, step.a);
+      if (first < 0 || second < 0 || (first != index && second != index)) continue;
+      place_[first] = take_slot();
+      place_[second] = take_slot();
+      code_->push_back(
+          {Opcode::call, function_of(function), place_[step.a], place_[second], place_[first]});
+      accumulated_ = first;
+      --reads_left_[step.a];  // Both have read it.
+      return;
+    }
+    place_[index] = take_slot();
+    code_->push_back({Opcode::call, function_of(step), place_[step.a],
+                      place_[step.b < 0 ? step.a : step.b], place_[index]});
+    accumulated_ = index;
+  }
+
+  // The step that applies that primitive to that operand, if it is still to be computed; or -1.
+  [[nodiscard]] int pending_primitive(int row, int operand) const {
+    const auto found = primitives_.find({row, operand});
+    return found == primitives_.end() || place_[found->second] >= 0 ? -1 : found->second;
   }
 
   void store_results_of(int step) {
@@ -167,6 +238,7 @@ class Scheduler {
     for (auto result = first; result != end; ++result) {
       load(step);
       code_->push_back({Opcode::store_result, 0, result->second});
+      note_read(step);
     }
     result_places_.erase(first, end);
   }
@@ -176,8 +248,9 @@ class Scheduler {
   std::vector<Instruction>* code_ = nullptr;
   std::vector<bool> is_uniform_;
   std::vector<int> reads_left_;
-  std::vector<int> place_;
-  std::multimap<int, int> result_places_;  // Those still to be stored, by step.
+  std::vector<int> place_;                         // -1 until it is in memory.
+  std::map<std::pair<int, int>, int> primitives_;  // By row and operand.
+  std::multimap<int, int> result_places_;          // Those still to be stored, by step.
   std::vector<int> free_slots_;
   int accumulated_ = -1;
 };

@@ -49,7 +49,8 @@ const Routine& routine_of(const Term& term, const Formula& formula) {
 
 bool has_cuda_loop(const Term& term, const Formula& formula) {
   const auto arity = formula.signature.size;
-  const auto match = match_loop({{{term.path, {arity}}}}, {arity, arity + 1}, formula.signature.inputs);
+  const auto match =
+      match_loop({{{term.path, {arity}}}}, {arity, arity + 1}, formula.signature.inputs);
   return match && formula.cuda_launchers(match->kind) != nullptr;
 }
 
@@ -61,7 +62,8 @@ bool is_worth_splitting(const Pass& pass) {
     return false;
   }
   return std::ranges::any_of(pass.routine->terms, [&](const std::vector<Term>& sum) {
-    return std::ranges::any_of(sum, [&](auto& term) { return has_cuda_loop(term, pass.formula()); });
+    return std::ranges::any_of(sum,
+                               [&](auto& term) { return has_cuda_loop(term, pass.formula()); });
   });
 }
 
@@ -70,8 +72,9 @@ Tensors compute_term_by_term(const Pass& pass, const Layout<int64_t>& layout, c1
   Tensors results;
   for (const std::vector<Term>& sum : pass.routine->terms) {
     const auto r = static_cast<int>(results.size());
-    const bool is_final = sum.size() == 1 && pass.type_of_result(r) == pass.dtype &&
-                          (pass.like[r] < 0 || has_shape(pass.arguments[pass.like[r]].tensor, layout.sizes));
+    const bool is_final =
+        sum.size() == 1 && pass.type_of_result(r) == pass.dtype &&
+        (pass.like[r] < 0 || has_shape(pass.arguments[pass.like[r]].tensor, layout.sizes));
     at::Tensor total;
     for (const Term& term : sum) {
       at::Tensor factor;
@@ -80,14 +83,17 @@ Tensors compute_term_by_term(const Pass& pass, const Layout<int64_t>& layout, c1
         factor = factor.defined() ? factor.to(wide).mul(next) : next;
       }
       if (!factor.defined()) factor = at::scalar_tensor(1, wide);
-      Pass part{&routine_of(term, pass.formula()), pass.arguments,
-                {is_final ? kLikeValue : kLikeWideValue}, pass.dtype};
+      Pass part{&routine_of(term, pass.formula()),
+                pass.arguments,
+                {is_final ? kLikeValue : kLikeWideValue},
+                pass.dtype};
       part.arguments.resize(pass.routine->arguments.arity);
       part.arguments.push_back({factor});
       const at::Tensor value = compute(Backend::cuda, part)[0].expand(layout.sizes);
       total = total.defined() ? total.add(value) : value;
     }
-    if (!total.defined()) total = at::zeros({}, at::device(device).dtype(wide)).expand(layout.sizes);
+    if (!total.defined())
+      total = at::zeros({}, at::device(device).dtype(wide)).expand(layout.sizes);
     results.push_back(shaped_as_result(pass, r, total));
   }
   return results;
@@ -103,8 +109,8 @@ c10::Device common_device(const Pass& pass) {
     if (tensor.is_cpu() && tensor.dim() == 0) return;
     if (!device) std::tie(device, owner) = std::pair(tensor.device(), position);
     TORCH_CHECK(tensor.device() == *device, formula.op,
-                ": expected all tensors on the same device, but ", formula.name_of(owner), " is on ",
-                *device, " and ", formula.name_of(position), " is on ", tensor.device());
+                ": expected all tensors on the same device, but ", formula.name_of(owner),
+                " is on ", *device, " and ", formula.name_of(position), " is on ", tensor.device());
   });
   return device.value_or(at::kCPU);
 }
@@ -139,7 +145,8 @@ Tensors compute(Backend backend, const Pass& pass, const at::Tensor& into) {
     for (const at::Tensor& result : results) {
       if (result.numel() > 0) result.zero_();  // A sum of nothing.
     }
-  } else if (!is_supported_float(pass.dtype) || !run_fused(pass, layout, results, device, on_cuda)) {
+  } else if (!is_supported_float(pass.dtype) ||
+             !run_fused(pass, layout, results, device, on_cuda)) {
     const Pass moved = without_copies(pass, device);
     const Tensors unfused = on_cuda && is_worth_splitting(pass)
                                 ? compute_term_by_term(moved, layout, device)

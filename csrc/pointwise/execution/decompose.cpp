@@ -31,7 +31,11 @@ bool is_watched() {
 class Evaluation {
  public:
   Evaluation(const Pass& pass, const formula::Graph& graph, at::TensorOptions options)
-      : pass_(pass), graph_(graph), steps_(graph.steps()), options_(options), values_(steps_.size()) {}
+      : pass_(pass),
+        graph_(graph),
+        steps_(graph.steps()),
+        options_(options),
+        values_(steps_.size()) {}
 
   Tensors run() {
     std::vector<size_t> last_use(steps_.size());
@@ -87,6 +91,10 @@ class Evaluation {
         return a.pow(b);
       case Operation::fmod:
         return a.fmod(b);
+      case Operation::maximum:
+        return a.maximum(b);
+      case Operation::minimum:
+        return a.minimum(b);
       case Operation::less:
         return a.lt(b);
       case Operation::less_equal:

@@ -5,7 +5,8 @@
 
 namespace myops::pointwise {
 
-std::vector<Constraint> Constraint::parse(std::string_view domain, const formula::Signature& signature) {
+std::vector<Constraint> Constraint::parse(std::string_view domain,
+                                          const formula::Signature& signature) {
   std::vector<Constraint> constraints;
   while (!domain.empty()) {
     std::string_view clause = formula::take_until(domain, ',');

@@ -10,7 +10,8 @@ namespace myops::pointwise {
 
 // One clause of a domain.
 struct Constraint {
-  static std::vector<Constraint> parse(std::string_view domain, const formula::Signature& signature);
+  static std::vector<Constraint> parse(std::string_view domain,
+                                       const formula::Signature& signature);
 
   [[nodiscard]] bool admits(double value) const {
     if (value == limit) return admits_equal;

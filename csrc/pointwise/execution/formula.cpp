@@ -153,7 +153,8 @@ const cpu::Loops* Formula::cpu_loops(LoopKind kind) const {
 const cuda::Launchers* Formula::cuda_launchers(LoopKind kind) const {
   if (!can_use(kind) || definition->cuda == nullptr) return nullptr;
   const cuda::Table& table = *definition->cuda;
-  const cuda::Launchers& launchers = (is_slope ? table.slope : table.formula)[static_cast<int>(kind)];
+  const cuda::Launchers& launchers =
+      (is_slope ? table.slope : table.formula)[static_cast<int>(kind)];
   return launchers.for_float.launch != nullptr ? &launchers : nullptr;
 }
 

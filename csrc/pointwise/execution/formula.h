@@ -37,8 +37,8 @@ class Formula {
 
   const formula::Description description;
   const formula::Signature signature;
-  const std::string op;       // For messages.
-  const std::string version;  // A hash of its text.
+  const std::string op;                // For messages.
+  const std::string version;           // A hash of its text.
   const Definition* const definition;  // Null if nothing was compiled.
   const bool is_slope;
   const bool has_linear_rules;

@@ -1,5 +1,5 @@
-// The shape and strides of a pass's value. The CPU and CUDA kernels use it on integers and Meta kernels on
-// symbolic sizes, so the two cannot disagree.
+// The shape and strides of a pass's value. The CPU and CUDA kernels use it on integers and Meta
+// kernels on symbolic sizes, so the two cannot disagree.
 #pragma once
 
 #include <myops/pointwise/execution/pass.h>

@@ -16,7 +16,8 @@ struct Argument {
 };
 
 // A result is like an argument, named by its position: it has that tensor's type, and is summed
-// down to its shape. Or else it has the shape that the arguments broadcast to, and one of two types.
+// down to its shape. Or else it has the shape that the arguments broadcast to, and one of two
+// types.
 inline constexpr int kLikeValue = -1;      // The pass's dtype.
 inline constexpr int kLikeWideValue = -2;  // The type computed in.
 

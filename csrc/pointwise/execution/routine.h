@@ -26,7 +26,8 @@ struct Derivation {
   Positions results = {};    // Those whose gradients are given.
 
   bool operator<(const Derivation& other) const {
-    return std::tie(kind, arguments, results) < std::tie(other.kind, other.arguments, other.results);
+    return std::tie(kind, arguments, results) <
+           std::tie(other.kind, other.arguments, other.results);
   }
 };
 

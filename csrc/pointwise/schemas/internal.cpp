@@ -20,9 +20,12 @@ torch::jit::Stack pack(const Pass& pass) {
     tensors.push_back(tensor);
     positions.push_back(position);
   });
-  return {std::move(tensors),    std::move(positions),
-          std::move(numbers),    pass.formula().key,
-          pass.routine->lineage, std::vector<int64_t>(pass.like.begin(), pass.like.end()),
+  return {std::move(tensors),
+          std::move(positions),
+          std::move(numbers),
+          pass.formula().key,
+          pass.routine->lineage,
+          std::vector<int64_t>(pass.like.begin(), pass.like.end()),
           pass.dtype};
 }
 
@@ -36,7 +39,8 @@ void unpack_arguments(c10::ArrayRef<c10::IValue> tensors_positions_numbers, int 
   for (const c10::IValue& number : numbers) pass.arguments.push_back({{}, number.toDouble()});
   for (size_t i = 0; i < tensors.size(); ++i) {
     const int64_t position = positions[i].toInt();
-    check_fit(position >= 0 && position < count && !pass.arguments[position].tensor.defined(), pass);
+    check_fit(position >= 0 && position < count && !pass.arguments[position].tensor.defined(),
+              pass);
     const at::Tensor& tensor = pass.arguments[position].tensor = tensors[i].toTensor();
     check_dense(tensor, pass.formula().op, pass.formula().name_of(static_cast<int>(position)));
     check_fit(!tensor.is_complex(), pass);

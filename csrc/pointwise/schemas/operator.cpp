@@ -19,7 +19,8 @@ std::string Overload::name() const {
       {".Tensor", "_.Tensor", ".Tensor_out"},
       {".mixed", "_.mixed", ".mixed_out"},
   }};
-  return std::string(op.signature.name) + kSuffixes[static_cast<int>(parameters)][static_cast<int>(writes)];
+  return std::string(op.signature.name) +
+         kSuffixes[static_cast<int>(parameters)][static_cast<int>(writes)];
 }
 
 std::string Overload::schema() const {
@@ -48,8 +49,7 @@ std::string Overload::schema() const {
 }
 
 int Overload::argument_count() const {
-  const int values =
-      parameters == Parameters::mixed ? op.signature.size - op.signature.inputs : 0;
+  const int values = parameters == Parameters::mixed ? op.signature.size - op.signature.inputs : 0;
   return op.signature.size + values + (writes == Writes::out ? 1 : 0);
 }
 

@@ -25,7 +25,8 @@ struct Overload {
   [[nodiscard]] const c10::OperatorHandle& handle() const;
 
   // From one value for each name in the signature to the overload's arguments, and back.
-  [[nodiscard]] torch::jit::Stack pack(c10::ArrayRef<Parameter> values, const at::Tensor& out) const;
+  [[nodiscard]] torch::jit::Stack pack(c10::ArrayRef<Parameter> values,
+                                       const at::Tensor& out) const;
   [[nodiscard]] const c10::IValue& value_at(int position, c10::ArrayRef<c10::IValue> packed) const;
 
   // Replaces the overload's arguments on the stack with its result.
@@ -52,7 +53,8 @@ class Operator {
 
   // The overload for a call, by whether some parameters are tensors and some are numbers.
   [[nodiscard]] const Overload& choose(bool tensors, bool numbers, Writes writes) const {
-    if (!tensors || signature.size == signature.inputs) return overload(Parameters::numbers, writes);
+    if (!tensors || signature.size == signature.inputs)
+      return overload(Parameters::numbers, writes);
     return overload(numbers ? Parameters::mixed : Parameters::tensors, writes);
   }
 

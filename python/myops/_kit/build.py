@@ -134,7 +134,11 @@ class Recipe:
     def run(self, folder: Path, name: str) -> None:
         def execute(output: str, command: list[str]) -> None:
             done = subprocess.run(
-                [*command, "-o", output], cwd=folder, capture_output=True, text=True, errors="replace"
+                [*command, "-o", output],
+                cwd=folder,
+                capture_output=True,
+                text=True,
+                errors="replace",
             )
             if done.returncode != 0:
                 log = folder.parent / "failed.log"
@@ -159,7 +163,9 @@ def _digest_of(path: Path) -> str:
 def _is_whole(path: Path) -> bool:
     """Loading a damaged library would kill the process."""
     checksum = path.with_suffix(".sha256")
-    return path.is_file() and checksum.is_file() and checksum.read_bytes() == _digest_of(path).encode()
+    return (
+        path.is_file() and checksum.is_file() and checksum.read_bytes() == _digest_of(path).encode()
+    )
 
 
 class Library(os.PathLike[str]):

@@ -93,7 +93,9 @@ class Declaration:
         if not callable(function):
             raise FormulaError("it must be a function")
         if name == "<lambda>":
-            raise FormulaError('a lambda has no name. Give it one, as in define("lib", name="bump")')
+            raise FormulaError(
+                'a lambda has no name. Give it one, as in define("lib", name="bump")'
+            )
         check_name("the function's name", name, {"name", "op_name"})
         if name.endswith("_"):
             raise FormulaError("a name that ends in _ is that of an in-place form. Choose another")

@@ -60,7 +60,9 @@ def tensors_in(value: object) -> list[Tensor]:
 def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     """Every argument by name, in the schema's order, with the defaults filled in."""
     return {
-        argument.name: args[i] if i < len(args) else kwargs.get(argument.name, argument.default_value)
+        argument.name: args[i]
+        if i < len(args)
+        else kwargs.get(argument.name, argument.default_value)
         for i, argument in enumerate(op._schema.arguments)
     }
 
@@ -89,8 +91,8 @@ def pointwise_decomposition(
         if torch.Tag.pointwise in overload.tags or name.endswith("_backward"):
             keywords = {a.name for a in overload._schema.arguments if a.kwarg_only}
             return lambda values: decomposition(
-                *(value for key, value in values.items() if key not in keywords),  # noqa: B023
-                **{key: values[key] for key in keywords},  # noqa: B023
+                *(value for key, value in values.items() if key not in keywords),
+                **{key: values[key] for key in keywords},
             )
     return None
 

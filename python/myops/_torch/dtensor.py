@@ -65,7 +65,9 @@ def _spec_of_value(op: Any, specs: list[DTensorSpec]) -> DTensorSpec:
     # These two are neither linear nor monotonic, so no Partial passes through them.
     if len(specs) > 1:
         return functools.reduce(functools.partial(_propagate, _ATEN.atan2.default), specs)
-    return _propagate(_ATEN.tanh.default if op.name() == "myops::tanh" else _ATEN.cos.default, *specs)
+    return _propagate(
+        _ATEN.tanh.default if op.name() == "myops::tanh" else _ATEN.cos.default, *specs
+    )
 
 
 def _moved(placement: Any, source: Sequence[int], target: Sequence[int], other: Placement) -> Any:
@@ -84,7 +86,9 @@ def _spec_beside(value: DTensorSpec, meta: Any, where_broadcast: Placement) -> D
     """The spec of a tensor whose shards line up with the value's."""
     if tuple(meta.shape) == tuple(value.shape):
         return dataclasses.replace(value, tensor_meta=meta)
-    placements = tuple(_moved(p, value.shape, meta.shape, where_broadcast) for p in value.placements)
+    placements = tuple(
+        _moved(p, value.shape, meta.shape, where_broadcast) for p in value.placements
+    )
     if not any(hasattr(placement, "split_factor") for placement in placements):
         return DTensorSpec(value.mesh, placements, meta)
     unordered: Any = {"shard_order": None}  # It names the value's axes.
@@ -112,7 +116,9 @@ def _run(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         value = _spec_of_value(op, [_spec_of(tensor, mesh, op) for tensor in read])
     else:
         shape = torch.broadcast_shapes(written.shape, *(tensor.shape for tensor in read))
-        is_partial = isinstance(written, DTensor) and any(p.is_partial() for p in written.placements)
+        is_partial = isinstance(written, DTensor) and any(
+            p.is_partial() for p in written.placements
+        )
         if not isinstance(written, DTensor) or written.shape != shape or is_partial:
             raise RuntimeError(
                 f"{op._schema.name}: the tensor to write must be a sharded or replicated DTensor of "
@@ -140,4 +146,6 @@ def _run(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     with aten.untraced():  # The whole result's strides, which all ranks must agree on.
         whole = op(*_mapped(to_meta, args))
     local = op(*_mapped(to_local, args))
-    return to_global(local, whole) if isinstance(local, Tensor) else list(map(to_global, local, whole))
+    return (
+        to_global(local, whole) if isinstance(local, Tensor) else list(map(to_global, local, whole))
+    )

@@ -23,7 +23,9 @@ def as_graph_input(number: Any, domain: list[Clause], what: str) -> Any:
         return _from_numpy(torch.as_tensor(number), domain, what)
     if isinstance(number, bool) or not isinstance(number, (int, float)):
         return number
-    if torch.compiler.is_exporting() or torch.fx.experimental.symbolic_shapes.has_static_value(number):
+    if torch.compiler.is_exporting() or torch.fx.experimental.symbolic_shapes.has_static_value(
+        number
+    ):
         return number
     if not -_LARGEST < number < _LARGEST:
         return number

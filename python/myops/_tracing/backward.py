@@ -50,7 +50,9 @@ class BackwardTracer:
         if edge in self.operators.edges:
             return self.operators.edges[edge]
         for tensor in reversed(self.samples.tensors.values()):
-            if (tensor.grad_fn, tensor.output_nr) == edge or getattr(edge[0], "variable", 0) is tensor:
+            if (tensor.grad_fn, tensor.output_nr) == edge or getattr(
+                edge[0], "variable", 0
+            ) is tensor:
                 return self.samples.variable_of(tensor).current()
         raise refusal(
             "a torch.autograd.Function is given a captured tensor that learns",
@@ -84,7 +86,9 @@ class BackwardTracer:
         backward = function.backward if has_backward else function.vjp
         outer, self.operators.in_backward = self.operators.in_backward, True
         with torch.enable_grad():
-            gradients = self.run(lambda: _differentiable(backward)(_Context(context, saved), *given))
+            gradients = self.run(
+                lambda: _differentiable(backward)(_Context(context, saved), *given)
+            )
             gradients = gradients if isinstance(gradients, tuple) else (gradients,)
             routes = []
             for target, gradient in zip(targets, gradients, strict=False):
@@ -101,7 +105,9 @@ class BackwardTracer:
         if not isinstance(gradient, Tensor):
             raise refusal(f"the backward of {name} returns {gradient!r}", "Return a tensor or None")
         own = self.samples.positions_of(gradient)
-        if own is not None and (positions is None or not torch.equal(own.flatten(), positions.flatten())):
+        if own is not None and (
+            positions is None or not torch.equal(own.flatten(), positions.flatten())
+        ):
             raise refusal(
                 f"the backward of {name} moves elements, and a formula sees one at a time",
                 "Rearrange the tensor outside",

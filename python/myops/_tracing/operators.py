@@ -79,7 +79,9 @@ class OperatorTracer(aten.DispatchMode):
             raise refusal(f"{self.call} writes to a captured tensor", "A formula has no state")
 
         numbers = (value for value in given.values() if isinstance(value, float))
-        if not any(map(self.samples.is_traced, tensors)) and self.stand_ins.keys().isdisjoint(numbers):
+        if not any(map(self.samples.is_traced, tensors)) and self.stand_ins.keys().isdisjoint(
+            numbers
+        ):
             return self._on_constants(op, name, args, kwargs, tensors)
         if name in ("_local_scalar_dense", "is_nonzero"):
             if self.samples.variable_of(args[0]).memory.node.constant is None:
@@ -125,11 +127,15 @@ class OperatorTracer(aten.DispatchMode):
         variable, rank, size = self.samples.variable_of(source), source.dim(), source.numel()
         result = op(*args, **kwargs)
         memory = variable.memory
-        if not isinstance(result, Tensor) or (memory.positions is not None and result.numel() != size):
+        if not isinstance(result, Tensor) or (
+            memory.positions is not None and result.numel() != size
+        ):
             raise self._changes_shape()
         if result.dtype != source.dtype:
             raise self._unsupported()
-        is_parameter = memory.positions is None and memory.node.constant is None and not memory.is_sum
+        is_parameter = (
+            memory.positions is None and memory.node.constant is None and not memory.is_sum
+        )
         if is_parameter and result.numel() == 1 and result.dim() > rank and not self.in_backward:
             raise refusal(
                 f"{self.call} changes a parameter's shape",
@@ -159,13 +165,17 @@ class OperatorTracer(aten.DispatchMode):
         self.samples.variable_of(first).memory.is_sum = self._is_still_a_sum(name, read)
         return result
 
-    def _node_of(self, op: Any, name: str, given: dict[str, Any]) -> tuple[Node | None, list[Tensor]]:
+    def _node_of(
+        self, op: Any, name: str, given: dict[str, Any]
+    ) -> tuple[Node | None, list[Tensor]]:
         """The operator's value, and the tensors whose elements it reads."""
         kind = name.removesuffix("_like").removeprefix("new_")
         if kind in _FILLS:
             return self.graph.node(_FILLS[kind]), []
         if kind in ("full", "fill", "scalar_tensor", "copy") or name in _COPIES:
-            (value,) = [given[k] for k in ("fill_value", "value", "s", "src", "self") if k in given][:1]
+            (value,) = [
+                given[k] for k in ("fill_value", "value", "s", "src", "self") if k in given
+            ][:1]
             return self.operand(value), aten.tensors_in(value)
         read = aten.tensors_in(given)
         if op.namespace != "aten":
@@ -180,7 +190,9 @@ class OperatorTracer(aten.DispatchMode):
             rule = rules.BITWISE[name]
         if rule is None:
             return None, read
-        operands = [v if k in ("decimals", "training") else self.operand(v) for k, v in given.items()]
+        operands = [
+            v if k in ("decimals", "training") else self.operand(v) for k, v in given.items()
+        ]
         return rule(*operands), read[:1] if name.startswith("rrelu") else read
 
     def operand(self, value: Any) -> Any:
@@ -202,7 +214,9 @@ class OperatorTracer(aten.DispatchMode):
             for position, tensor in zip(given["positions"], given["tensors"], strict=True):
                 values[position] = tensor
             if len(given["like"]) == 1 and "\n" in text:
-                return self.graph.inline(_C.canonical_text(text), list(map(self.operand, values)))[0]
+                return self.graph.inline(_C.canonical_text(text), list(map(self.operand, values)))[
+                    0
+                ]
         if not any(key.startswith(f"{op.namespace}::{name}@") for key in _C.formula_keys()):
             raise self._unsupported()
         text = _C.text_of(f"{op.namespace}::{name}")
@@ -258,7 +272,9 @@ class OperatorTracer(aten.DispatchMode):
             raise self._changes_shape()
         if name == "index":
             selected = source.flatten().clone()
-            self.samples.add(selected, self._seen(node), positions.flatten()).memory.mask = condition
+            self.samples.add(
+                selected, self._seen(node), positions.flatten()
+            ).memory.mask = condition
             return selected
         values = given["values"]
         own = self.samples.positions_of(values)
@@ -345,7 +361,9 @@ class OperatorTracer(aten.DispatchMode):
         for positions, mask in found:
             if positions.numel() != result.numel():
                 raise self._changes_shape()
-            if mask is not found[0][1] or not torch.equal(positions.flatten(), found[0][0].flatten()):
+            if mask is not found[0][1] or not torch.equal(
+                positions.flatten(), found[0][0].flatten()
+            ):
                 raise self._pairs_other_elements()
         return (found[0][0].expand(result.shape), found[0][1]) if found else (None, None)
 

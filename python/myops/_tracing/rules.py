@@ -160,7 +160,9 @@ def _round(x: Node, decimals: int = 0) -> Node:
     scale = 10.0 ** abs(decimals)
     if decimals == 0:
         return x.apply("round")
-    return (x * scale).apply("round") / scale if decimals > 0 else (x / scale).apply("round") * scale
+    return (
+        (x * scale).apply("round") / scale if decimals > 0 else (x / scale).apply("round") * scale
+    )
 
 
 @_rule
@@ -230,19 +232,14 @@ def _exp(x: Node) -> Node:
     return root.apply("bell")
 
 
-def _either(a_wins: Node, a: Node, b_wins: Node, b: Node) -> Node:
-    """Where they tie, each gets half of the gradient. A NaN in either is the result."""
-    return a_wins.where(a, b_wins.where(b, 0.5 * a + 0.5 * b))
-
-
 @_rule
 def _maximum(a: Node, b: Node) -> Node:
-    return _either(a > b, a, b > a, b)
+    return a.graph.add("maximum", a, b)
 
 
 @_rule
 def _minimum(a: Node, b: Node) -> Node:
-    return _either(a < b, a, b < a, b)
+    return a.graph.add("minimum", a, b)
 
 
 def _ignoring_nan(a: Node, b: Node, shared: Rule, a_wins: Node) -> Node:

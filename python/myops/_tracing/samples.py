@@ -98,7 +98,9 @@ class Samples:
     def set_positions(self, tensor: Tensor, positions: Tensor | None) -> None:
         flat = None
         if positions is not None:
-            flat = torch.zeros(tensor.untyped_storage().nbytes() // tensor.itemsize, dtype=torch.int)
+            flat = torch.zeros(
+                tensor.untyped_storage().nbytes() // tensor.itemsize, dtype=torch.int
+            )
             _laid_out_as(tensor, flat).copy_(positions)
         self.variable_of(tensor).memory.positions = flat
 

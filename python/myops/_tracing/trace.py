@@ -37,7 +37,9 @@ class _CallTracer(TorchFunctionMode):
         self.backwards.catch_up()
         return result
 
-    def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, function: Any, _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         kwargs = kwargs or {}
         name = getattr(function, "__name__", "a call")
         self.samples.graph.place = here()
@@ -62,7 +64,10 @@ class _CallTracer(TorchFunctionMode):
     def _set_data(self, tensor: Tensor, value: Tensor) -> None:
         """The value changes, and the gradient goes where it went."""
         with aten.untraced():
-            gradient, memory = self.samples.variable_of(tensor).current(), self.samples.variable_of(value).memory
+            gradient, memory = (
+                self.samples.variable_of(tensor).current(),
+                self.samples.variable_of(value).memory,
+            )
             self.samples.note_constant(tensor.detach())  # Keeps its address from being used again.
             tensor.data = value
             self.samples.bind(tensor, Variable(memory, gradient, version=-1))
@@ -72,7 +77,9 @@ class _CallTracer(TorchFunctionMode):
         stand_ins, made = self.operators.stand_ins, set()
 
         def as_number(value: Any) -> Any:
-            if not (isinstance(value, Tensor) and value.dim() == 0 and self.samples.is_traced(value)):
+            if not (
+                isinstance(value, Tensor) and value.dim() == 0 and self.samples.is_traced(value)
+            ):
                 return value
             with aten.untraced():
                 number = float(value.detach().nan_to_num(1.0, 1.0, 1.0))
@@ -144,7 +151,9 @@ def _trace(
         arguments = [torch.full(tuple(shape), 0.75).to(own) for own in inputs]
         arguments += [torch.tensor(value, dtype=torch.float64).to(dtype) for value in parameters]
         for position, argument in enumerate(arguments):
-            is_watched = argument.is_floating_point() and (watch_parameters or position < len(inputs))
+            is_watched = argument.is_floating_point() and (
+                watch_parameters or position < len(inputs)
+            )
             # A clone is no leaf, so the function may write to it.
             sample = arguments[position] = argument.requires_grad_(is_watched).clone()
             node = graph.leaf("argument", position)
