@@ -40,8 +40,8 @@ lint: build-tests
 
 build: $(VENV)/build.installed
 	$(call stage,Compiling myops) $(BIN)/python setup.py --quiet build_ext --inplace
-	@$(BIN)/pip show --quiet myops >/dev/null 2>&1 || scripts/stage "Installing myops" \
-	  $(BIN)/pip install --no-build-isolation --no-deps --editable .
+	@[ $(VENV)/myops.installed -nt pyproject.toml ] || { scripts/stage "Installing myops" \
+	  $(BIN)/pip install --no-build-isolation --no-deps --editable . && touch $(VENV)/myops.installed; }
 
 # Its own build folder keeps the tests' extra kernels out of it.
 wheel: $(VENV)/build.installed

@@ -36,6 +36,8 @@ def table(results: list[Result]) -> str:
     peers = list(dict.fromkeys(p for r in results for p in r.seconds if p != OURS))
     memory = f"Peak MiB: {', '.join(['ours', *peers])}"
     rows = [["Case", "Our time", *(f"Speed against {p}" for p in peers), memory, "Target"]]
+    if shows_kept := any(result.kept_bytes for result in results):
+        rows[0].insert(-1, "MiB kept for backward")
     rows.append(["---"] * len(rows[0]))
     for result in results:
         low, high = result.quartiles
@@ -49,6 +51,9 @@ def table(results: list[Result]) -> str:
                 ("holds" if result.holds() else "MISSED") if result.case.faster else "",
             ]
         )
+        if shows_kept:
+            kept = (result.kept_bytes.get(name) for name in (OURS, *peers))
+            rows[-1].insert(-1, ", ".join("-" if n is None else f"{n / 2**20:.3g}" for n in kept))
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 

@@ -18,6 +18,7 @@ import suite_gaussian
 import suite_inductor
 import suite_kit
 import suite_layouts
+import suite_models
 import suite_orders
 import suite_price
 from timing import measure, settle_allocator
@@ -31,6 +32,9 @@ SUITES = {
     "catalogue": suite_catalogue.every_operator,
     "built-ins": suite_catalogue.against_built_ins,
     "model": suite_catalogue.converted_model,
+    "ways-in": suite_models.ways_in,
+    "first-call": suite_models.first_call,
+    "zoo": suite_models.well_known,
     "detection": suite_detection.cases,
     "kit": suite_kit.cases,
     "evaluator": suite_evaluator.against_compiled,

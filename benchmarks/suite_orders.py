@@ -1,5 +1,6 @@
 """Higher derivatives: of each operator alone, and in a physics-informed network's training step."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -60,7 +61,7 @@ class Network(torch.nn.Module):
         self.activation, self.inputs = activation, inputs
         self.layers = torch.nn.ModuleList(
             torch.nn.ModuleList(torch.nn.Linear(*pair) for _ in range(inputs))
-            for pair in zip(sizes, sizes[1:], strict=False)
+            for pair in itertools.pairwise(sizes)
         )
         self.learned = torch.nn.ModuleList(
             torch.nn.ParameterList(value.clone() for value in initial) for _ in self.layers

@@ -18,7 +18,8 @@ SECONDS_PER_TURN = 0.004
 class Case:
     """`faster` maps a peer to how many times faster than it we aim to be.
 
-    `or_within` waives those targets if we take at most that multiple of relu's time.
+    `or_within` waives those targets if we take at most that multiple of relu's time. `keeps` is the most
+    that we aim to keep for backward, as a share of eager's, and `forwards` what to measure it on.
     """
 
     name: str
@@ -26,6 +27,8 @@ class Case:
     faster: dict[str, float] = field(default_factory=dict)
     or_within: float | None = None
     elements: int = 0
+    forwards: dict[str, Work] = field(default_factory=dict)
+    keeps: float | None = None
     setting: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
 
 
@@ -35,11 +38,14 @@ class Result:
     seconds: dict[str, float]
     quartiles: tuple[float, float]  # Of our own time.
     peak_bytes: dict[str, int]
+    kept_bytes: dict[str, int]
 
     def speedup(self, peer: str) -> float:
         return self.seconds[peer] / self.seconds[OURS]
 
     def holds(self) -> bool:
+        if self.case.keeps and self.kept_bytes[OURS] > self.case.keeps * self.kept_bytes["eager"]:
+            return False
         if self.case.or_within and 1 / self.speedup("relu") <= self.case.or_within:
             return True
         return all(self.speedup(peer) >= target for peer, target in self.case.faster.items())
@@ -80,6 +86,20 @@ def peak_bytes(work: Work, device: torch.device) -> int:
     return peak
 
 
+def kept_bytes(forward: Work) -> int:
+    """What autograd keeps for backward, apart from parameters."""
+    kept: dict[int, torch.UntypedStorage] = {}
+
+    def pack(tensor: torch.Tensor) -> None:
+        base = tensor if tensor._base is None else tensor._base
+        if not isinstance(base, torch.nn.Parameter):
+            kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda _: torch.empty(0)):
+        forward()
+    return sum(storage.nbytes() for storage in kept.values())
+
+
 def measure(case: Case, device: torch.device, seconds: float) -> Result:
     """The median over at least five rounds, each of which gives every contender one turn."""
     with case.setting():
@@ -101,4 +121,5 @@ def measure(case: Case, device: torch.device, seconds: float) -> Result:
             {name: statistics.median(times) for name, times in samples.items()},
             (low, high),
             {name: peak_bytes(work, device) for name, work in case.contenders.items()},
+            {name: kept_bytes(forward) for name, forward in case.forwards.items()},
         )

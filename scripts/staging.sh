@@ -13,5 +13,10 @@ stage() {
   mkdir "$build/package"
   (cd python && git ls-files -co --exclude-standard -z | xargs -0 cp --parents -t "$build/package")
   cmake --install "$build" --prefix "$build/package/myops" >/dev/null
+  # What pip would add, so that Dynamo finds the backend.
+  mkdir "$build/package/myops-0.dist-info"
+  echo "Name: myops" >"$build/package/myops-0.dist-info/METADATA"
+  sed -n '/^\[project.entry-points/,/^$/{s/project.entry-points.//;s/"//g;p}' pyproject.toml \
+    >"$build/package/myops-0.dist-info/entry_points.txt"
   export PYTHONPATH=$build/package
 }

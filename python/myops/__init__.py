@@ -4,12 +4,12 @@ from myops._library import BUILD  # First, so that a wrong torch is reported bef
 
 # isort: split
 from myops import functional, nn
-from myops._convert import convert
+from myops._convert import convert, revert
 from myops._kit.define import define
 from myops._torch.integration import decompositions
 from myops.detection import roi_align, rpn_inv_normalize
 from myops.functional import *  # noqa: F403
 
 __version__: str = BUILD["version"]
-__all__ = ["convert", "decompositions", "define", "nn", "roi_align", "rpn_inv_normalize"]
+__all__ = ["convert", "decompositions", "define", "nn", "revert", "roi_align", "rpn_inv_normalize"]
 __all__ += functional.__all__

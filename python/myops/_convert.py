@@ -1,105 +1,133 @@
-"""Replaces the activations that myops knows in an existing model."""
+"""Makes the pointwise modules of an existing model run on myops."""
 
-import copy
+import inspect
 import logging
-import sys
 from collections import Counter
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import TypeVar
 
 import torch
-from torch import Tensor
 from torch.nn import Module
 
-from myops import converted, nn
+from myops._fusion import known_classes, subclass
 
 Model = TypeVar("Model", bound=Module)
-Template = Callable[[Any], Module]
 
 _LOG = logging.getLogger("myops")
-_QWEN = "transformers.models.qwen2_5_omni.modeling_qwen2_5_omni"
-
-# Where each class is defined, and how to make a module that has the replacement's class and any
-# attributes that the original lacks.
-_KNOWN: dict[tuple[str, str], Template] = {
-    ("torch.nn", "ELU"): lambda old: nn.ELU(old.alpha, old.inplace),
-    ("torch.nn", "CELU"): lambda old: nn.CELU(old.alpha, old.inplace),
-    ("torch.nn", "Tanh"): lambda _: nn.Tanh(),
-    ("transformers.activations", "QuickGELUActivation"): lambda _: nn.QuickGELU(),
-    ("transformers.activations", "ReLUSquaredActivation"): lambda _: nn.SquaredReLU(),
-    ("transformers.activations", "XIELUActivation"): lambda _: converted.ApertusXIELU(),
-    ("transformers.models.dac.modeling_dac", "Snake1d"): lambda _: converted.DacSnake(),
-    (_QWEN, "SnakeBeta"): lambda _: converted.QwenSnakeBeta(),
-    (_QWEN, "Qwen2_5OmniSnakeBeta"): lambda _: converted.QwenSnakeBeta(),
-    ("diffusers.models.autoencoders.autoencoder_oobleck", "Snake1d"): (
-        lambda _: converted.OobleckSnake()
-    ),
-}
+# A module that holds any other class of torch.nn's is not pointwise, and its forward is never run.
+_POINTWISE_HOMES = ("activation", "dropout", "container")
+_CONTAINERS = (torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ModuleDict)
+_MAX_PARAMETER_SIZE = 1 << 18
 
 
-def convert(model: Model) -> Model:
-    """Makes the model's known activations run on myops, in place, and returns the model.
+def convert(model: Model, *, compile: bool = False, verbose: bool = False) -> Model:
+    """Makes each module whose forward is a pointwise formula run on myops, and returns the model.
 
-    Each module stays the same object, with its parameters, buffers, hooks and training flag. One
-    that does not agree with its replacement on a probe is left alone, with a logged warning.
+    Each module stays the same object, with its parameters, buffers, hooks and training flag.
+    `compile` builds loops for the formulas, which needs a C++ compiler. `verbose` prints what was
+    converted, and why each candidate was left.
     """
-    if not isinstance(model, Module):
-        raise TypeError(f"myops.convert takes a torch.nn.Module, but got {type(model).__name__}")
-    # A model cannot hold a class whose library has not been imported.
-    templates = {
-        getattr(sys.modules.get(where), name, None): template
-        for (where, name), template in _KNOWN.items()
+    _check_is_module(model, "convert")
+    templates = known_classes.templates()
+    # All that can raise comes before any change.
+    obstacles = {
+        module: _obstacle(module, compile)
+        for module in model.modules()
+        if type(module) not in templates and _is_candidate(module)
     }
     replaced: Counter[str] = Counter()
     for path, module in model.named_modules():
-        if type(module) not in templates:
+        name, obstacle = type(module).__name__, obstacles.get(module, "")
+        what = f"{path or 'the model'} ({name})"
+        if type(module) in templates:
+            try:
+                known_classes.replace(module, templates[type(module)])
+            except Exception as error:  # Another version of the library may fail in any way.
+                obstacle = str(error)
+                _LOG.warning("myops.convert left %s as it is: %s", what, error)
+        elif module not in obstacles:
             continue
-        name = type(module).__name__
-        try:
-            template = templates[type(module)](module)
-            _probe(module, template)
-        except Exception as error:  # Another version of the library may fail in any way.
-            _LOG.warning(
-                "myops.convert left %s (%s) as it is: %s", path or "the model", name, error
-            )
-            continue
-        _become(module, template)
-        _LOG.debug("myops.convert replaced %s (%s)", path or "the model", name)
-        replaced[name] += 1
-    summary = ", ".join(f"{count} {name}" for name, count in replaced.items())
-    _LOG.info("myops.convert replaced %s", summary or "nothing")
+        elif not obstacle:
+            module.__class__ = subclass.converted_class(type(module), compile)
+        line = f"left {what}: {obstacle}" if obstacle else f"replaced {what}"
+        _LOG.debug("myops.convert %s", line)
+        if verbose:
+            print(f"myops.convert {line}")
+        replaced[name] += not obstacle
+    if summary := ", ".join(f"{count} {name}" for name, count in replaced.items() if count):
+        _LOG.info("myops.convert replaced %s", summary)
+    else:
+        _LOG.warning(
+            "myops.convert replaced nothing. verbose=True says why, and "
+            'torch.compile(model, backend="myops") finds formulas that are written inline'
+        )
     return model
 
 
-def _become(module: Module, template: Module) -> None:
-    module.__class__ = type(template)
-    for name, value in vars(template).items():
-        vars(module).setdefault(name, value)
+def revert(model: Model) -> Model:
+    """Gives each module that `convert` changed its own class back, and returns the model."""
+    _check_is_module(model, "revert")
+    for module in model.modules():
+        known_classes.restore(module)
+        module.__class__ = subclass.original_class(module) or type(module)
+    return model
 
 
-@torch.inference_mode(False)
-@torch.enable_grad()
-def _probe(module: Module, template: Module) -> None:
-    """Compares values and gradients in float64, on copies that hold random parameters."""
-    if "forward" in vars(module):
-        raise ValueError("its forward method has been replaced")
-    generator = torch.Generator("cpu").manual_seed(0)
+def _check_is_module(model: object, function: str) -> None:
+    if not isinstance(model, Module):
+        raise TypeError(f"myops.{function} takes a torch.nn.Module, but got {type(model).__name__}")
 
-    def random(*shape: int) -> Tensor:
-        return torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")
 
-    original = copy.copy(module)
-    parameters = {k: random(*p.shape).requires_grad_() for k, p in module.named_parameters()}
-    vars(original)["_parameters"] = parameters
-    vars(original)["_buffers"] = {k: random(*b.shape) for k, b in module.named_buffers()}
-    replacement = copy.copy(original)
-    _become(replacement, template)
+def _may_be_pointwise(module: Module) -> bool:
+    homes = [cls.__module__ for cls in type(module).__mro__ if cls not in Module.__mro__]
+    return not isinstance(module, (torch.jit.ScriptModule, torch.fx.GraphModule)) and (
+        isinstance(module, torch.nn.Identity)
+        or all(h.endswith(_POINTWISE_HOMES) for h in homes if h.startswith("torch.nn.modules."))
+    )
 
-    channels = max((parameter.numel() for parameter in parameters.values()), default=1)
-    x = random(2, channels, 16).mul(3).requires_grad_()
-    outcomes = []
-    for candidate in (replacement, original):
-        result = candidate.forward(x.clone())
-        outcomes.append([result, *torch.autograd.grad(result.sum(), [x, *parameters.values()])])
-    if not all(torch.allclose(a, b, rtol=1e-7) for a, b in zip(*outcomes, strict=True)):
-        raise ValueError("its replacement gives other results on a probe")
+
+def _is_candidate(module: Module) -> bool:
+    return (
+        type(module).forward is not Module.forward
+        and not isinstance(module, _CONTAINERS)
+        and not type(module).__module__.startswith("myops.")
+        and subclass.original_class(module) is None
+        and all(map(_may_be_pointwise, module.modules()))
+    )
+
+
+def _obstacle(module: Module, compile: bool) -> str:
+    """Why it is no formula on any of the inputs that it may be meant for, or else nothing."""
+    forward = inspect.getattr_static(type(module), "forward")
+    if "forward" in vars(module) or not inspect.isfunction(forward):
+        return "its forward method has been replaced"
+    if torch.nn.utils.parametrize.is_parametrized(module):
+        return "it is parametrized"
+    tensors = [*module.parameters(), *module.buffers()]
+    if any(torch.nn.parameter.is_lazy(t) or t.numel() > _MAX_PARAMETER_SIZE for t in tensors):
+        return "it holds a tensor that is lazy, or too large to be a formula's parameter"
+    required = [
+        parameter
+        for parameter in list(inspect.signature(forward).parameters.values())[1:]
+        if parameter.default is parameter.empty and parameter.kind != parameter.VAR_KEYWORD
+    ]
+    keywords = tuple(p.name for p in required if p.kind == p.KEYWORD_ONLY)
+    dtype = next((t.dtype for t in tensors if t.is_floating_point()), torch.float32)
+    runner, obstacles = subclass.runner_of(type(module), compile), []
+    for shape in dict.fromkeys(_likely_shapes(tensors)):
+        with torch.inference_mode(False), torch.enable_grad():
+            x = torch.empty(shape, dtype=dtype, device="cpu", requires_grad=True)
+            plan = runner.plan_for(module, (x,) * len(required), keywords)
+        if plan.kernel is not None:
+            return ""
+        obstacles.append(plan.obstacle)
+    return min(obstacles, key=lambda obstacle: obstacle.startswith("it fails"))
+
+
+def _likely_shapes(tensors: list[torch.Tensor]) -> Iterator[tuple[int, ...]]:
+    largest = max(tensors, key=torch.numel).shape if tensors else torch.Size()
+    if len(largest) > 1:
+        yield tuple(size if size > 1 else 5 + 2 * axis for axis, size in enumerate(largest))
+    channels = max(largest, default=1) if largest.numel() > 1 else 9
+    yield from ((5, 7, channels), (5, channels, 7), (5, channels, 7, 11), (5, channels))
+    yield (5, channels, 7, 11, 13)

@@ -127,7 +127,7 @@ def test_only_exact_classes_that_agree_are_replaced(monkeypatch, caplog):
     patched.forward = torch.relu
     monkeypatch.setattr(torch.nn.ELU, "forward", lambda _, x: torch.nn.functional.elu(x, 1.001))
     assert not ours_in(myops.convert(torch.nn.Sequential(Tanh(), torch.nn.ELU(), patched)))
-    assert caplog.messages == [
+    assert caplog.messages[:2] == [
         "myops.convert left 1 (ELU) as it is: its replacement gives other results on a probe",
         "myops.convert left 2 (CELU) as it is: its forward method has been replaced",
     ]

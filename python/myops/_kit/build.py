@@ -1,5 +1,6 @@
 """Compiles a formula header into a shared library, and keeps it in the user's cache."""
 
+import ctypes
 import fcntl
 import hashlib
 import os
@@ -17,6 +18,7 @@ from pathlib import Path
 import torch
 
 from myops import _C
+from myops._tracing.errors import FormulaError
 from myops._library import BUILD, LIBRARY, PACKAGE
 
 REGISTER = "myops_register_formula"
@@ -52,7 +54,7 @@ def _find_compiler() -> list[str]:
         if path := shutil.which(program):
             return [os.path.abspath(path), *rest]
     raise FileNotFoundError(
-        f"myops.define needs a C++20 compiler, and found none named {' or '.join(names)}. "
+        f"myops needs a C++20 compiler, and found none named {' or '.join(names)}. "
         "Install g++ (on Debian or Ubuntu: apt install g++), or name yours in CXX"
     )
 
@@ -213,3 +215,10 @@ class Library(os.PathLike[str]):
                 shutil.rmtree(partial, ignore_errors=True)
                 print(f" {time.monotonic() - start:.0f} s", file=sys.stderr)
         return path
+
+
+def load(path: Path) -> None:
+    register = getattr(ctypes.CDLL(str(path)), REGISTER)
+    register.restype = ctypes.c_char_p
+    if refusal := register():
+        raise FormulaError(refusal.decode())

@@ -1,6 +1,5 @@
 """The decorator: trace, check, register, and compile if that is wanted and possible."""
 
-import ctypes
 import inspect
 import logging
 import os
@@ -136,14 +135,14 @@ def _register(
     except ValueError as error:
         raise FormulaError(str(error)) from None
     if path is not None:
-        _load(path)
+        build.load(path)
 
     code = code_of(declaration.function)
     if known and known.text != text:
         if code is not None and code is known.code:
             warnings.warn(
-                f"myops.define: the same code has given {qualified} another formula, which replaces "
-                "the earlier one everywhere. Pass name=, or make what changes a parameter",
+                f"myops.define: the same code has given {qualified} another formula, which "
+                "replaces the earlier one everywhere. Pass name=, or make what changes a parameter",
                 stacklevel=3,
             )
         if "torch._dynamo" in sys.modules:
@@ -154,13 +153,6 @@ def _register(
     function.header = _C.header_of(text, camel_case(declaration.name))
     function.__doc__ = inspect.getdoc(declaration.function)
     return function
-
-
-def _load(path: Path) -> None:
-    register = getattr(ctypes.CDLL(str(path)), build.REGISTER)
-    register.restype = ctypes.c_char_p
-    if refusal := register():
-        raise FormulaError(refusal.decode())
 
 
 def _make_function(library: str, declaration: Declaration) -> Any:

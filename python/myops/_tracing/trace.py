@@ -23,7 +23,7 @@ _ESCAPES = {
 }
 
 
-class _CallTracer(TorchFunctionMode):
+class CallTracer(TorchFunctionMode):
     """Sees the user's calls, above the ATen operators that they come down to."""
 
     def __init__(self, operators: OperatorTracer) -> None:
@@ -160,21 +160,24 @@ def _trace(
             node = node.as_condition() if sample.dtype == torch.bool else node
             samples.add(sample, node, positions if position < len(inputs) else None)
         with operators:
-            returned = _CallTracer(operators).run(lambda: call(arguments))
+            returned = CallTracer(operators).run(lambda: call(arguments))
 
-        results = []
-        for result in returned if isinstance(returned, list) else [returned]:
-            if not isinstance(result, Tensor):
-                raise FormulaError(f"it must return one value, a tensor, but gave {result!r:.60}")
-            variable, own = samples.variable_of(result), samples.positions_of(result)
-            is_in_place = result.numel() == 1 or result.shape == positions.shape
-            if own is not None:
-                is_in_place = variable.memory.mask is None and torch.equal(own, positions)
-            if not is_in_place:
-                raise refusal(
-                    "its result has another shape or order than its inputs",
-                    "Reshape it back, or do that outside",
-                    variable.place,
-                )
-            results.append(variable.current().as_number())
-        return results
+        results = returned if isinstance(returned, list) else [returned]
+        return [node_of_result(samples, result, positions) for result in results]
+
+
+def node_of_result(samples: Samples, result: object, positions: Tensor) -> Node:
+    """`positions` are the inputs'."""
+    if not isinstance(result, Tensor):
+        raise FormulaError(f"it must return one value, a tensor, but gave {result!r:.60}")
+    variable, own = samples.variable_of(result), samples.positions_of(result)
+    is_in_place = result.numel() == 1 or result.shape == positions.shape
+    if own is not None:
+        is_in_place = variable.memory.mask is None and torch.equal(own, positions)
+    if not is_in_place:
+        raise refusal(
+            "its result has another shape or order than its inputs",
+            "Reshape it back, or do that outside",
+            variable.place,
+        )
+    return variable.current().as_number()

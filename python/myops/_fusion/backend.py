@@ -1,0 +1,90 @@
+"""torch.compile(model, backend="myops"). Pointwise runs become formulas, and the rest stays eager."""
+
+import logging
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor, fx
+
+from myops._fusion.kernel import Kernel
+from myops._fusion.recording import record
+from myops._fusion.runs import Run, find_runs
+from myops._fusion.trial import Kept, formula_type, try_out
+from myops._torch import dynamo_graph as dynamo
+from myops._tracing.errors import FormulaError
+
+_LOG = logging.getLogger("myops")
+
+Verdict = tuple[Kernel, Kept] | None
+
+
+def compile_graph(module: fx.GraphModule, _inputs: Sequence[Any]) -> Callable[..., Any]:
+    """The entry point that pyproject.toml names."""
+    dynamo.restore_double_backward(module)
+    verdicts: dict[str, Verdict] = {}
+    pending = find_runs(module.graph)[::-1]
+    while pending:
+        nodes = pending.pop()
+        if len(nodes) < 2:
+            continue
+        run = Run(nodes)
+        if (key := run.key()) not in verdicts:
+            verdicts[key] = _judge(run)
+        verdict = verdicts[key]
+        if verdict is not None and _fits(run, *verdict):
+            _replace(module.graph, run, verdict[0])
+        else:
+            cut = len(nodes) - 1 if len(nodes) <= 8 else len(nodes) // 2
+            pending += [nodes[cut:], nodes[:cut]]
+    module.recompile()
+    return module.forward
+
+
+def _judge(run: Run) -> Verdict:
+    try:
+        recipe = record(run.piece(), formula_type(run.dtypes), has_gradients=True)
+        kept = try_out(run.piece(), recipe, has_gradients=True)
+        if recipe.written is not None:
+            raise FormulaError("it writes to a tensor that comes from outside")
+        if kept.extra_bytes + kept.result_bytes > 0:
+            raise FormulaError("it would keep more for backward")
+    except Exception as error:  # Whatever the reason, PyTorch runs it.
+        _LOG.debug("myops leaves %s to PyTorch: %s", run.nodes, error)
+        return None
+    return Kernel(recipe), kept
+
+
+def _fits(run: Run, kernel: Kernel, kept: Kept) -> bool:
+    """Autocast may have changed a type, and a later node may overwrite what the backward needs."""
+    dtype = kernel.recipe.dtype
+    return [dynamo.value_of(node).dtype != dtype for node in run.results] == (
+        kernel.recipe.is_wide
+    ) and not any(
+        dynamo.is_ever_written(dynamo.value_of(run.sources[i])) for i in kept.only_by_kernel
+    )
+
+
+def _replace(graph: fx.Graph, run: Run, kernel: Kernel) -> None:
+    original = fx.Graph()
+    copies = {source: original.placeholder(f"x{i}") for i, source in enumerate(run.sources)}
+    for node in run.nodes:
+        copies[node] = original.node_copy(node, copies.__getitem__)
+    original.output([copies[node] for node in run.results])
+    eager = fx.GraphModule({}, original).forward
+
+    def fused(*given: Any) -> Sequence[Tensor]:
+        return kernel(given) or eager(*given)
+
+    _LOG.debug("myops fuses %s", run.nodes)
+    with graph.inserting_before(run.nodes[-1]):
+        call = graph.call_function(fused, tuple(run.sources))
+        results = {}
+        for i, node in enumerate(run.results):
+            results[node] = graph.call_function(operator.getitem, (call, i))
+            results[node].meta.update(node.meta)
+    inside = set(run.nodes)
+    for node in run.used:
+        node.replace_all_uses_with(results[run.same_as[node]], lambda user: user not in inside)
+    for node in reversed(run.nodes):
+        graph.erase_node(node)

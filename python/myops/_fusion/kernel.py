@@ -1,0 +1,98 @@
+"""A traced piece of a model, ready to run."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from myops import _C
+from myops._kit import build
+
+_LIBRARY = "myops_converted"
+
+
+class Slot(NamedTuple):
+    """One of a kernel's values: something that it is given, or the result of a Step."""
+
+    number: int
+
+
+class Step(NamedTuple):
+    """An ATen operator on parameters alone, which PyTorch runs ahead of the formula."""
+
+    op: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    item: int | None = None  # Which of its results.
+
+    def run(self, values: list[Any]) -> Any:
+        def resolve(value: Any) -> Any:
+            if type(value) is Slot:
+                return values[value.number]
+            return list(map(resolve, value)) if type(value) is list else value
+
+        kwargs = {key: resolve(value) for key, value in self.kwargs.items()}
+        result = self.op(*map(resolve, self.args), **kwargs)
+        return result if self.item is None else result[self.item]
+
+
+@dataclass
+class Recipe:
+    text: str
+    dtype: torch.dtype
+    is_wide: list[bool]  # For each result: whether it is float32 where `dtype` has 16 bits.
+    slot_count: int
+    given: list[int]  # The slot of each value that the kernel is called with.
+    steps: dict[int, Step]
+    arguments: list[int]  # The slots that the formula reads.
+    # For a result whose gradient does not reach every argument: the arguments that it does reach.
+    reaches: dict[int, list[int]]
+    written: int | None  # The result that replaces the first argument's values.
+    operations: int  # How many passes over memory eager PyTorch makes.
+
+
+class Kernel:
+    def __init__(self, recipe: Recipe, compile: bool = False) -> None:
+        self.recipe = recipe
+        text = _compiled(recipe.text) if compile and len(recipe.is_wide) == 1 else recipe.text
+        self._evaluate = _C.make_evaluator(text, recipe.dtype, recipe.is_wide)
+
+    def __call__(self, given: Sequence[Any]) -> Sequence[Tensor] | None:
+        """None, with nothing changed, unless it is given plain CPU tensors and numbers."""
+        recipe = self.recipe
+        values: list[Any] = [None] * recipe.slot_count
+        for slot, value in zip(recipe.given, given, strict=True):
+            values[slot] = value
+        for slot, step in recipe.steps.items():
+            values[slot] = step.run(values)
+        arguments = [values[slot] for slot in recipe.arguments]
+        first = arguments[0]
+        if recipe.written is not None and torch.is_grad_enabled():
+            arguments[0] = first.clone()  # The backward needs the values that it has now.
+        computed = self._evaluate(*arguments)
+        if computed is None or (not recipe.reaches and recipe.written is None):
+            return computed
+        results = list(computed)
+        for result, reached in recipe.reaches.items():
+            if not any(getattr(arguments[i], "requires_grad", False) for i in reached):
+                results[result] = results[result].detach()
+        if recipe.written is not None:
+            results[recipe.written] = first.copy_(results[recipe.written])
+        return results
+
+
+def _compiled(text: str) -> str:
+    """The same formula, under a name that compiled loops have been loaded for."""
+    name = f"fused_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+    named = text.replace("fused(", f"{name}(", 1)
+    if not any(key.startswith(f"{_LIBRARY}::{name}@") for key in _C.formula_keys()):
+        library = build.Library(_LIBRARY, name, named, cuda=False)
+        if not library.has_loops:
+            return text
+        path = library.build()
+        _C.define_operator(_LIBRARY, named)
+        build.load(path)
+    return named

@@ -1,0 +1,130 @@
+"""A module's forward as a kernel, with the guards that say which calls it is right for."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from myops._fusion.effects import forbidding_side_effects
+from myops._fusion.example import Example, axis_order, example_of
+from myops._fusion.kernel import Kernel
+from myops._fusion.recording import Piece, record
+from myops._fusion.sizes import SizeWatcher
+from myops._fusion.trial import formula_type, try_out
+from myops._fusion.watching import CONSTANTS, PLAIN_TENSORS, Guard, Watcher
+from myops._tracing.errors import FormulaError
+
+
+@dataclass
+class Plan:
+    """Sizes that the module knows are traced as they are. Any other stands for all others."""
+
+    known_sizes: frozenset[int]
+    call: object
+    guards: list[Guard] = field(default_factory=list)
+    kernel: Kernel | None = None  # Without one, the original forward runs.
+    container: type | None = None  # Of its results, if it does not return just a tensor.
+    obstacle: str = ""
+
+
+def describe_call(values: Sequence[Any], keywords: Sequence[str], known: frozenset[int]) -> object:
+    """All that a trace depends on, apart from the module. None if a formula cannot take them."""
+    autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+    facts: list[object] = [torch.is_grad_enabled(), autocast, *keywords]
+    others: dict[int, int] = {}
+    for value in values:
+        if type(value) in PLAIN_TENSORS:
+            if not value.is_cpu or value.layout != torch.strided or value.is_nested:
+                return None
+            sizes = [n if n in known else others.setdefault(n, ~len(others)) for n in value.shape]
+            strides = () if value.is_contiguous() else value.stride()
+            layout = strides and (axis_order(strides), [step == 0 for step in strides])
+            facts.append((sizes, layout, value.dtype, value.requires_grad))
+        elif isinstance(value, CONSTANTS):
+            facts.append((type(value), value))
+        else:
+            return None
+    return facts
+
+
+def sizes_known_to(module: Module) -> frozenset[int]:
+    tensors = [*module.parameters(), *module.buffers()]
+    held = [value for each in module.modules() for value in vars(each).values()]
+    tensors += [value for value in held if isinstance(value, Tensor)]
+    sizes = [size for tensor in tensors for size in (*tensor.shape, tensor.numel())]
+    return frozenset([0, 1, *sizes, *(value for value in held if type(value) is int)])
+
+
+def make_plan(
+    module: Module,
+    forward: Callable[..., Any],
+    values: Sequence[Any],
+    keywords: Sequence[str],
+    compile: bool,
+) -> Plan:
+    """`values` are a call's arguments, the last of which go by `keywords`."""
+    known = sizes_known_to(module)
+    plan = Plan(known, describe_call(values, keywords, known))
+    has_gradients = torch.is_grad_enabled()
+    autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+    tensors = [value for value in values if isinstance(value, Tensor)]
+
+    def piece_with(sizes: dict[int, int]) -> Piece:
+        shapes = [[sizes.get(size, size) for size in tensor.shape] for tensor in tensors]
+        full = max(shapes, key=lambda shape: (torch.Size(shape).numel(), len(shape)))
+        examples = [
+            example_of(shape, x.stride(), full, dtype=x.dtype, requires_grad=x.requires_grad)
+            for shape, x in zip(shapes, tensors, strict=True)
+        ]
+
+        def piece(admit: Callable[[Example], Any]) -> list[Tensor]:
+            samples = map(admit, examples)
+            given = [next(samples) if isinstance(value, Tensor) else value for value in values]
+            count, watcher = len(values) - len(keywords), Watcher(admit)
+            plan.guards = watcher.guards
+            with (
+                torch.set_grad_enabled(has_gradients),
+                torch.autocast("cpu", autocast, enabled=bool(autocast), cache_enabled=False),
+                SizeWatcher(known),
+            ):
+                named = dict(zip(keywords, given[count:], strict=True))
+                returned = forward(watcher.watch(module), *given[:count], **named)
+            watcher.check_containers()
+            plan.container = type(returned) if type(returned) in (tuple, list) else None
+            return list(returned) if plan.container else [returned]
+
+        return piece
+
+    def trace() -> Any:
+        dtypes = [tensor.dtype for tensor in tensors]
+        if torch.float64 not in dtypes and any(
+            p.dtype == torch.float64 for p in module.parameters()
+        ):
+            dtypes.append(torch.float64)
+        dtype = formula_type(dtypes)
+        unknown = dict.fromkeys(n for tensor in tensors for n in tensor.shape if n not in known)
+        small = list(itertools.islice((n for n in itertools.count() if n not in known), 64))
+        pieces = [piece_with(dict(zip(unknown, small[i:], strict=False))) for i in (0, 1)]
+        with forbidding_side_effects(type(module)):
+            recipe = record(pieces[0], dtype, has_gradients)
+        if repr(recipe) != repr(record(pieces[1], dtype, has_gradients)):
+            raise FormulaError("it is random, or depends on its input's size")
+        if try_out(pieces[0], recipe, has_gradients).extra_bytes > 0 and recipe.written is None:
+            raise FormulaError("its formula would keep more for backward")
+        return recipe
+
+    # A fresh thread has none of the caller's modes, hooks or profilers.
+    with ThreadPoolExecutor(1) as thread:
+        outcome = thread.submit(trace)
+    if (error := outcome.exception()) is None:
+        plan.kernel = Kernel(outcome.result(), compile)
+    elif isinstance(error, FormulaError):
+        plan.obstacle = error.reason or str(error)
+    else:
+        plan.obstacle = f"it fails on sample tensors: {str(error).splitlines()[:1]}"
+    return plan

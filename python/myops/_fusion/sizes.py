@@ -1,0 +1,65 @@
+"""A forward is traced on small tensors, so it may pass their sizes on, but not decide by them."""
+
+from collections.abc import Callable, Container
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from myops._tracing.errors import FormulaError
+
+_READERS = {"size", "numel", "nelement", "stride", "__len__"}
+
+
+def _refuse(*_: object) -> Any:
+    raise FormulaError("it depends on its input's size")
+
+
+def _comparison(name: str) -> Callable[[int, Any], bool]:
+    def compare(size: int, other: Any) -> bool:
+        # Guards tell which sizes are equal, and that each is above 1.
+        is_known = name in ("__eq__", "__ne__") if isinstance(other, _Size) else other <= 1
+        return getattr(int, name)(size, other) if is_known else _refuse()
+
+    return compare
+
+
+class _Size(int):
+    def __mul__(self, other: Any) -> Any:
+        return (
+            _Size(int.__mul__(self, other)) if isinstance(other, int) and other > 0 else _refuse()
+        )
+
+    __rmul__, __hash__ = __mul__, int.__hash__
+
+
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    setattr(_Size, f"__{_name}__", _comparison(f"__{_name}__"))
+for _name in ("add", "sub", "truediv", "floordiv", "mod", "divmod", "pow", "and", "rshift"):
+    setattr(_Size, f"__{_name}__", _refuse)
+    setattr(_Size, f"__r{_name}__", _refuse)
+for _name in ("float", "int", "neg"):
+    setattr(_Size, f"__{_name}__", _refuse)
+
+
+class SizeWatcher(TorchFunctionMode):
+    def __init__(self, real: Container[int]) -> None:
+        """`real` are the sizes that the small tensors have in common with the real ones."""
+        super().__init__()
+        self.real = real
+
+    def __torch_function__(
+        self, function: Any, _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = function(*args, **(kwargs or {}))
+        name = getattr(function, "__name__", "")
+        if not isinstance(result, torch.Size) and name not in _READERS:
+            return result
+        if name == "__len__" and result not in self.real:
+            _refuse()  # len() would make a plain number of it.
+        if isinstance(result, int):
+            return self._watched(result)
+        return type(result)(map(self._watched, result))
+
+    def _watched(self, size: int) -> int:
+        return size if size in self.real else _Size(size)

@@ -1,0 +1,121 @@
+"""The class that a converted module gets: a subclass of its own, whose forward runs a kernel."""
+
+import collections
+import copyreg
+import functools
+import inspect
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from myops._fusion.plans import Plan, describe_call, make_plan, sizes_known_to
+from myops._fusion.watching import ORIGINAL, tensors_if_unchanged
+from myops._torch import modes
+
+# A module whose calls keep changing has its own forward run from then on, for any new kind of call.
+MAX_PLANS = 16
+
+_Match = tuple[Plan | None, list[Tensor]]  # With the module's tensors that the plan reads.
+
+
+class _Runner:
+    """Holds the plans of one class. A plan is right for any module that passes its guards."""
+
+    def __init__(self, forward: Callable[..., Any], compile: bool) -> None:
+        self.forward, self.compile = forward, compile
+        self.recent: collections.deque[Plan] = collections.deque(maxlen=2 * MAX_PLANS)
+        self.by_module: weakref.WeakKeyDictionary[Module, list[Plan]] = weakref.WeakKeyDictionary()
+
+    def run(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if modes.is_ordinary_call():
+            values = (*args, *kwargs.values())
+            plan, held = self.find(module, values, tuple(kwargs))
+            if plan is not None and plan.kernel is not None:
+                results = plan.kernel([v for v in values if isinstance(v, Tensor)] + held)
+                if results is not None:
+                    return plan.container(results) if plan.container else results[0]
+        return self.forward(module, *args, **kwargs)
+
+    def find(self, module: Module, values: tuple[Any, ...], keywords: tuple[str, ...]) -> _Match:
+        own = self.by_module.setdefault(module, [])
+        plan, held = _first_match(own, module, values, keywords)
+        if plan or len(own) >= MAX_PLANS or describe_call(values, (), frozenset()) is None:
+            return plan, held
+        own.insert(0, self.plan_for(module, values, keywords))
+        return _first_match(own[:1], module, values, keywords)
+
+    def plan_for(self, module: Module, values: tuple[Any, ...], keywords: tuple[str, ...]) -> Plan:
+        # Another module's plan may have been traced without a size that this one knows.
+        known = sizes_known_to(module)
+        shared = [plan for plan in list(self.recent) if plan.known_sizes == known]
+        plan, _ = _first_match(shared, module, values, keywords)
+        if plan is None:
+            plan = make_plan(module, self.forward, values, keywords, self.compile)
+            self.recent.appendleft(plan)
+        return plan
+
+
+def _first_match(
+    plans: list[Plan], module: Module, values: tuple[Any, ...], keywords: tuple[str, ...]
+) -> _Match:
+    known, call = None, None
+    for plan in plans:
+        if plan.known_sizes != known:
+            known = plan.known_sizes
+            call = describe_call(values, keywords, known)
+        if plan.call == call and (held := tensors_if_unchanged(plan.guards, module)) is not None:
+            return plan, held
+    return None, []
+
+
+def _wrapped(original: Any, run: Callable[..., Any]) -> Any:
+    # TorchScript compiles the original's source, but looks its names up from here.
+    _myops_forward, _myops_run, _myops_is_compiling = original, run, torch.compiler.is_compiling
+
+    def forward(self: Module, /, *args: Any, **kwargs: Any) -> Any:
+        if _myops_is_compiling():
+            return _myops_forward(self, *args, **kwargs)
+        return _myops_run(self, args, kwargs)
+
+    names = dict(original.__globals__)
+    for name, cell in zip(original.__code__.co_freevars, original.__closure__ or (), strict=True):
+        names[name] = cell.cell_contents
+    # Dynamo counts recompilations for each code object.
+    code = forward.__code__.replace(co_name="forward")
+    wrapper = types.FunctionType(code, names, closure=forward.__closure__)
+    setattr(functools.update_wrapper(wrapper, original), ORIGINAL, original)
+    return wrapper
+
+
+@functools.cache
+def runner_of(original: type[Module], compile: bool) -> _Runner:
+    return _Runner(inspect.getattr_static(original, "forward"), compile)
+
+
+@functools.cache
+def converted_class(original: Any, compile: bool) -> type[Module]:
+    def __reduce_ex__(self: Module, protocol: int) -> Any:
+        make, arguments, *state = original.__reduce_ex__(self, max(protocol, 2))
+        if make is copyreg.__newobj__:  # type: ignore[attr-defined]
+            return new_converted, (original, compile, *arguments[1:]), *state
+        return make, tuple(original if a is type(self) else a for a in arguments), *state
+
+    runner = runner_of(original, compile)
+    members = {name: getattr(original, name) for name in ("__module__", "__qualname__", "__doc__")}
+    members |= {"forward": _wrapped(runner.forward, runner.run), "__reduce_ex__": __reduce_ex__}
+    return type(original)(original.__name__, (original,), {**members, ORIGINAL: (original,)})
+
+
+def original_class(module: Module) -> type[Module] | None:
+    return vars(type(module)).get(ORIGINAL, (None,))[0]
+
+
+def new_converted(original: type[Module], compile: bool, *arguments: Any) -> Module:
+    """Pickles name this function, so it keeps its name and its place."""
+    converted: Any = converted_class(original, compile)
+    return converted.__new__(converted, *arguments)

@@ -1,0 +1,103 @@
+"""Runs a piece of a model beside its kernel, to see that the kernel is the same and no worse."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from myops._fusion.example import Example
+from myops._fusion.kernel import Kernel, Recipe
+from myops._fusion.recording import Piece
+from myops._torch import aten
+from myops._tracing.errors import FormulaError
+
+
+class Kept(NamedTuple):
+    """What is kept for backward, counting only tensors of the results' size."""
+
+    extra_bytes: int  # The kernel's, less eager's.
+    result_bytes: int  # How much of eager's is its results, which the next layer often keeps too.
+    only_by_kernel: list[int]  # Which of the values that it is given.
+
+
+def formula_type(dtypes: Iterable[torch.dtype]) -> torch.dtype:
+    """For tensors of these types. A formula of 16 bits also reads and writes float32."""
+    floats = {dtype for dtype in dtypes if dtype.is_floating_point}
+    for dtype in (torch.float64, torch.float16, torch.bfloat16, torch.float32):
+        if dtype in floats:
+            return dtype
+    raise FormulaError("it has no floating-point input")
+
+
+def _keeping(run: Callable[[], Any]) -> tuple[Any, list[Tensor]]:
+    kept: list[Tensor] = []
+
+    def pack(tensor: Tensor) -> None:
+        kept.append(tensor.detach())
+
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda _: torch.empty(0)):
+        return run(), kept
+
+
+def _bytes_by_address(tensors: Sequence[Tensor], size: int) -> dict[int, int]:
+    storages = [t.untyped_storage() for t in tensors if t.numel() >= size]
+    return {storage.data_ptr(): storage.nbytes() for storage in storages}
+
+
+def _agree(ours: Tensor, eager: Tensor, dtype: torch.dtype) -> bool:
+    def facts(tensor: Tensor) -> object:
+        strides = [
+            step for size, step in zip(tensor.shape, tensor.stride(), strict=True) if size > 1
+        ]
+        return tensor.shape, strides, tensor.dtype, tensor.requires_grad
+
+    if facts(ours) != facts(eager):
+        return False
+    # Loose, since eager rounds each step. This is for a parameter that meets the wrong elements.
+    slack = 8 * torch.finfo(dtype).eps ** 0.5
+    is_close = torch.isclose(ours, eager, slack, slack) | ~eager.isfinite()
+    return bool(is_close.float().mean() >= 0.75)
+
+
+def try_out(piece: Piece, recipe: Recipe, has_gradients: bool) -> Kept:
+    """Raises FormulaError if the kernel would differ from the piece, or save no work."""
+    if recipe.operations <= len(recipe.is_wide):
+        raise FormulaError("it is already one pass over memory")
+    examples: list[Example] = []
+
+    def draw(example: Example) -> Any:
+        seed = torch.Generator("cpu").manual_seed(len(examples))
+        examples.append(example)
+        with torch.enable_grad():
+            return 0.75 if example.role == "number" else example.draw(seed)
+
+    def draw_for_eager(example: Example) -> Any:
+        theirs.append(draw(example))
+        return theirs[-1]
+
+    with aten.plain_cpu_autograd():
+        theirs: list[Any] = []
+        expected, kept_by_eager = _keeping(lambda: piece(draw_for_eager))
+        wanted, examples = examples, []
+        given = list(map(draw, wanted))
+        with torch.set_grad_enabled(has_gradients):
+            results, kept_by_kernel = _keeping(lambda: Kernel(recipe)(given))
+        if results is None or not all(
+            _agree(ours, eager, recipe.dtype) for ours, eager in zip(results, expected, strict=True)
+        ):
+            raise FormulaError("its formula gives other values, types or strides on a probe")
+
+    size = expected[0].numel()
+    eager, ours = _bytes_by_address(kept_by_eager, size), _bytes_by_address(kept_by_kernel, size)
+
+    def is_in(kept: dict[int, int], value: object) -> bool:
+        return isinstance(value, Tensor) and value.untyped_storage().data_ptr() in kept
+
+    return Kept(
+        extra_bytes=sum(ours.values()) - sum(eager.values()),
+        result_bytes=sum(n for at, n in _bytes_by_address(expected, size).items() if at in eager),
+        only_by_kernel=[
+            i for i, value in enumerate(given) if is_in(ours, value) and not is_in(eager, theirs[i])
+        ],
+    )

@@ -1,0 +1,25 @@
+"""Whether a call is an ordinary one, which nothing is watching or transforming."""
+
+import torch
+from torch.autograd import forward_ad
+from torch.nn.modules import module as modules
+
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
+
+def is_ordinary_call() -> bool:
+    return not (
+        torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._is_tracing()
+        or forward_ad._current_level >= 0
+    )
+
+
+def does_more_than_forward(module: torch.nn.Module) -> bool:
+    return (
+        type(module).__call__ is not torch.nn.Module.__call__
+        or any(map(vars(module).get, _HOOKS))
+        or bool(modules._has_any_global_hook())
+    )
