@@ -31,9 +31,8 @@ def operators(
         if learned or not hasattr(formulas, row.name):
             taken = len(inspect.signature(eager).parameters) - row.inputs if row.numbers else 0
             numbers = row.numbers[:taken]
-        spread = (
-            0.1 if row.name == "gabor" else 1
-        )  # Or its envelope would be zero nearly everywhere.
+        # Or the envelope of gabor would be zero nearly everywhere.
+        spread = 0.1 if row.name == "gabor" else 1
         inputs = [
             spread * torch.randn(shape, dtype=dtype, device=device) for _ in range(row.inputs)
         ]

@@ -26,8 +26,8 @@ WAYS: dict[str, Callable[[nn.Module], nn.Module]] = {
 
 def _step(model: nn.Module, run: Run) -> Work:
     def step() -> None:
-        model.zero_grad()
         run(model).square().mean().backward()
+        model.zero_grad()
 
     return step
 
@@ -40,6 +40,11 @@ def _case(
     models = {OURS: WAYS[way](copy.deepcopy(eager)), "eager": eager}
     if inductor:
         models["Inductor"] = torch.compile(copy.deepcopy(eager))
+    if inductor and way == "convert":  # It shows what there is to win.
+        bare = models["no activation"] = copy.deepcopy(eager)
+        for module, ours in zip(bare.modules(), models[OURS].modules(), strict=True):
+            if type(module) is not type(ours):
+                module.forward = lambda x: x
     return Case(
         f"{name}, {way}",
         {who: _step(model, run) for who, model in models.items()},

@@ -60,8 +60,8 @@ def speed_row(op: Row, results: list[str]) -> str:
 
 
 def plot(path: Path) -> None:
-    figure = Figure(figsize=(13, 7), layout="constrained")
-    for op, axes in zip(CATALOGUE, figure.subplots(3, 5).flat, strict=True):
+    figure = Figure(figsize=(15, 7), layout="constrained")
+    for op, axes in zip(CATALOGUE, figure.subplots(-(-len(CATALOGUE) // 6), 6).flat, strict=False):
         x = torch.linspace(-3, 3, 600, requires_grad=True)
         others = [torch.tensor(0.0 if op.name == "gabor" else 1.0)] * (op.inputs - 1)
         y = op.function(x, *others, *op.numbers)

@@ -69,7 +69,8 @@ def revert(model: Model) -> Model:
     _check_is_module(model, "revert")
     for module in model.modules():
         known_classes.restore(module)
-        module.__class__ = subclass.original_class(module) or type(module)
+        if original := subclass.original_class(module):
+            module.__class__ = original
     return model
 
 

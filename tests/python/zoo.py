@@ -71,6 +71,7 @@ def whisper(width):
         max_source_positions=width,
         use_cache=False,
         vocab_size=1000,
+        decoder_start_token_id=0,
         **dict.fromkeys(("pad_token_id", "bos_token_id", "eos_token_id"), 0),
         **{f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in sizes.items()},
     )

@@ -118,8 +118,8 @@ Backward::Backward(const Pass& pass, bool in_place)
     at_result_ = true;
     return;
   }
-  // The gradient of a value has the full shape, so an input that no derivative reads need not be
-  // saved. A number stands in for it.
+  // The gradient of a value has the full shape, so an input or a fixed parameter that no derivative
+  // reads need not be saved. A number stands in for it.
   const Routine* slopes = nullptr;
   if (pass.routine->is_value() && std::ranges::max(pass.like) < 0) {
     for (int r = 0; r < pass.routine->result_count(); ++r) derivation.results.push_back(r);
@@ -127,8 +127,9 @@ Backward::Backward(const Pass& pass, bool in_place)
   }
   at::Tensor original;
   pass.for_each_tensor([&](int position, const at::Tensor& tensor) {
-    if (slopes != nullptr && position < pass.formula().signature.inputs &&
-        !slopes->reads[position]) {
+    const bool may_be_summed =
+        position >= pass.formula().signature.inputs && tensor.requires_grad();
+    if (slopes != nullptr && !may_be_summed && !slopes->reads[position]) {
       const bool is_like_value = tensor.scalar_type() == pass.dtype &&
                                  has_shape(tensor, broadcast_shape<c10::SymInt>(pass));
       pass_.like[position] = is_like_value ? kLikeValue : kLikeWideValue;

@@ -1,4 +1,4 @@
-"""torch.compile(model, backend="myops"). Pointwise runs become formulas, and the rest stays eager."""
+"""torch.compile(model, backend="myops"). Pointwise runs become formulas; the rest is eager."""
 
 import logging
 import operator
@@ -12,6 +12,7 @@ from myops._fusion.recording import record
 from myops._fusion.runs import Run, find_runs
 from myops._fusion.trial import Kept, formula_type, try_out
 from myops._torch import dynamo_graph as dynamo
+from myops._torch import modes
 from myops._tracing.errors import FormulaError
 
 _LOG = logging.getLogger("myops")
@@ -74,7 +75,7 @@ def _replace(graph: fx.Graph, run: Run, kernel: Kernel) -> None:
     eager = fx.GraphModule({}, original).forward
 
     def fused(*given: Any) -> Sequence[Tensor]:
-        return kernel(given) or eager(*given)
+        return (modes.is_ordinary_call() and kernel(given)) or eager(*given)
 
     _LOG.debug("myops fuses %s", run.nodes)
     with graph.inserting_before(run.nodes[-1]):

@@ -76,6 +76,7 @@ class _Recorder(OperatorTracer):
             raise FormulaError(f"{self.call} writes to a parameter, a buffer or a broadcast input")
         is_set_aside = (
             0 < len(operands) == len(traced)
+            and op.namespace in ("aten", "myops")
             and _VALUE_DEPENDENT.isdisjoint(op.tags)
             and torch.Tag.nondeterministic_seeded not in op.tags
             and not op._schema.is_mutable

@@ -44,9 +44,9 @@ def tensors_if_unchanged(guards: list[Guard], module: Module) -> list[Tensor] | 
 
 
 def _as_tensor(value: Any) -> object:
-    if type(value) not in PLAIN_TENSORS or not value.is_cpu or value.layout != torch.strided:
-        return None
-    return type(value), value.shape, value.stride(), value.dtype, value.requires_grad
+    if type(value) not in PLAIN_TENSORS or value.layout != torch.strided or value.is_nested:
+        return type(value)
+    return type(value), value.shape, value.stride(), value.dtype, value.requires_grad, value.is_cpu
 
 
 def _as_constant(value: Any) -> object:

@@ -18,8 +18,8 @@ from pathlib import Path
 import torch
 
 from myops import _C
-from myops._tracing.errors import FormulaError
 from myops._library import BUILD, LIBRARY, PACKAGE
+from myops._tracing.errors import FormulaError
 
 REGISTER = "myops_register_formula"
 _INCLUDE = PACKAGE / "include"

@@ -17,8 +17,8 @@ _CACHE_KEYS = "formulas' versions in torch.compile's cache keys"
 def _refuse_stale_caches(op: Any) -> None:
     if _CACHE_KEYS in LOST and not torch.compiler.config.force_disable_caches:
         raise RuntimeError(
-            f"{op}: in torch {torch.__version__}, torch.compile's cache could return the code of an "
-            "earlier formula. Set TORCHINDUCTOR_FORCE_DISABLE_CACHES=1, or update myops"
+            f"{op}: in torch {torch.__version__}, torch.compile's cache could return the code of "
+            "an earlier formula. Set TORCHINDUCTOR_FORCE_DISABLE_CACHES=1, or update myops"
         )
 
 

@@ -1,4 +1,4 @@
-"""Tells vmap, Inductor, the ONNX exporter and DTensor about our operators, without importing them."""
+"""Tells vmap, Inductor, the ONNX exporter and DTensor about our operators. It imports none."""
 
 import functools
 from collections.abc import Callable, Mapping
