@@ -18,8 +18,8 @@ SECONDS_PER_TURN = 0.004
 class Case:
     """`faster` maps a peer to how many times faster than it we aim to be.
 
-    `or_within` waives those targets if we take at most that multiple of relu's time. `keeps` is the most
-    that we aim to keep for backward, as a share of eager's, and `forwards` what to measure it on.
+    `or_within` waives those targets if we take at most that multiple of relu's time.
+    `keeps` is the share of eager's memory that we aim to keep for backward, in `forwards`.
     """
 
     name: str

@@ -56,8 +56,9 @@ constexpr std::string_view value_in(std::string_view list, std::string_view name
 }
 
 template <class T>
-concept HasSignature =
-    requires { typename std::integral_constant<size_t, std::string_view(T::signature).size()>; };
+concept HasSignature = std::is_pointer_v<decltype(&T::signature)> && requires {
+  typename std::integral_constant<size_t, std::string_view(T::signature).size()>;
+};
 
 // Adds an object and a comma, if the struct is a formula.
 template <class Struct, class Text>

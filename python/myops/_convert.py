@@ -4,7 +4,7 @@ import inspect
 import logging
 from collections import Counter
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch.nn import Module
@@ -48,7 +48,7 @@ def convert(model: Model, *, compile: bool = False, verbose: bool = False) -> Mo
         elif module not in obstacles:
             continue
         elif not obstacle:
-            module.__class__ = subclass.converted_class(type(module), compile)
+            subclass.convert_class_of(module, compile)
         line = f"left {what}: {obstacle}" if obstacle else f"replaced {what}"
         _LOG.debug("myops.convert %s", line)
         if verbose:
@@ -99,7 +99,8 @@ def _is_candidate(module: Module) -> bool:
 
 def _obstacle(module: Module, compile: bool) -> str:
     """Why it is no formula on any of the inputs that it may be meant for, or else nothing."""
-    forward = inspect.getattr_static(type(module), "forward")
+    kind: Any = type(module)
+    forward = inspect.getattr_static(kind, "forward")
     if "forward" in vars(module) or not inspect.isfunction(forward):
         return "its forward method has been replaced"
     if torch.nn.utils.parametrize.is_parametrized(module):
@@ -114,7 +115,7 @@ def _obstacle(module: Module, compile: bool) -> str:
     ]
     keywords = tuple(p.name for p in required if p.kind == p.KEYWORD_ONLY)
     dtype = next((t.dtype for t in tensors if t.is_floating_point()), torch.float32)
-    runner, obstacles = subclass.runner_of(type(module), compile), []
+    runner, obstacles = subclass.runner_of(kind, compile), []
     for shape in dict.fromkeys(_likely_shapes(tensors)):
         with torch.inference_mode(False), torch.enable_grad():
             x = torch.empty(shape, dtype=dtype, device="cpu", requires_grad=True)

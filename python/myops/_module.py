@@ -23,7 +23,7 @@ def check_channels(x: Tensor, name: str, channels: int | None, dim: int) -> None
 
 def along(parameter: Tensor, x: Tensor, channels: int | None, dim: int) -> Tensor:
     """Views a parameter of one axis so that it broadcasts along `dim` of `x`, and adds no axis."""
-    if parameter.dim() != 1:
+    if not isinstance(parameter, Tensor) or parameter.dim() != 1:  # It may be a NumPy number.
         return parameter
     size = parameter.size(0)
     if size == 1:

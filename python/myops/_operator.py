@@ -124,7 +124,7 @@ class Operator:
         arguments = tuple(map(_plain, arguments))
         inputs, given = arguments[: self.inputs], arguments[self.inputs :]
         if self.qualified == "myops::add" and any(isinstance(x, _NUMBERS) for x in inputs):
-            return _add_number(*arguments, out)
+            return _add_number(inputs[0], inputs[1], given[0], out)
         self._check_kinds(arguments)
         has_tensors = any(isinstance(p, Tensor) for p in given)
         has_numbers = any(isinstance(p, _NUMBERS) for p in given)

@@ -35,7 +35,7 @@ def _snapshot(value: Any) -> Callable[[], bool] | None:
     """A function that puts its contents back, and says whether they had changed."""
     if isinstance(value, (ModuleType, FunctionType, Tensor)):
         return None
-    live = value if isinstance(value, (list, set, dict)) else getattr(value, "__dict__", None)
+    live: Any = value if isinstance(value, (list, set, dict)) else getattr(value, "__dict__", None)
     if live is None:
         return None
     before = live.copy()

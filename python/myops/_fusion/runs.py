@@ -19,7 +19,7 @@ _HARMLESS = {
     *("view", "reshape", "flatten", "squeeze", "unsqueeze", "expand", "transpose", "permute"),
     *("getitem", "chunk", "split", "unbind", "cat", "stack", "contiguous", "to", "size", "item"),
     *("mean", "sum", "var", "norm", "softmax", "layer_norm", "group_norm"),
-    *("t", "getattr", "add", "sub", "mul", "truediv", "floordiv", "neg", "pow"),
+    *("t", "numpy_T", "getattr", "add", "sub", "mul", "truediv", "floordiv", "neg", "pow"),
 }
 _NUMBERS = (torch.SymInt, torch.SymFloat, int, float)
 

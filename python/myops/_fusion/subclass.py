@@ -111,11 +111,15 @@ def converted_class(original: Any, compile: bool) -> type[Module]:
     return type(original)(original.__name__, (original,), {**members, ORIGINAL: (original,)})
 
 
+def convert_class_of(module: Any, compile: bool) -> None:
+    module.__class__ = converted_class(module.__class__, compile)
+
+
 def original_class(module: Module) -> type[Module] | None:
     return vars(type(module)).get(ORIGINAL, (None,))[0]
 
 
-def new_converted(original: type[Module], compile: bool, *arguments: Any) -> Module:
+def new_converted(original: Any, compile: bool, *arguments: Any) -> Module:
     """Pickles name this function, so it keeps its name and its place."""
     converted: Any = converted_class(original, compile)
     return converted.__new__(converted, *arguments)

@@ -71,11 +71,15 @@ def _arguments_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
         return _ONE_INPUT
 
 
+def _is_finite(number: Any) -> bool:
+    return abs(number) < math.inf and abs(number) <= 1e308  # A huge int would not convert.
+
+
 def _as_number(argument: inspect.Parameter) -> float:
     default = argument.default
     if isinstance(default, Tensor) and default.numel() == 1 and not default.is_meta:
         default = default.item()
-    if not isinstance(default, numbers.Real) or not abs(default) < math.inf or abs(default) > 1e308:
+    if not isinstance(default, numbers.Real) or not _is_finite(default):
         raise FormulaError(
             f"the default of {argument.name} must be a finite number, but got "
             f"{' '.join(repr(default).split()):.60}. Give each number an argument of its own"

@@ -136,7 +136,7 @@ def load_module(qualified: str, text: str) -> DefinedActivation:
     """Pickles name this function, so it must keep its name and its place."""
     text = _C.canonical_text(text)
     # It stays an instance of the operator's own Module, if this process has one.
-    base = _NAMED.get((qualified, text.splitlines()[1]), DefinedActivation)
+    base: Any = _NAMED.get((qualified, text.splitlines()[1]), DefinedActivation)
     carrying = _carrying_class(qualified, text, base)
     return carrying.__new__(carrying)
 

@@ -53,7 +53,7 @@ def _spec_of(tensor: Tensor, mesh: Any, op: Any) -> DTensorSpec:
 
 def _propagate(built_in: Any, *specs: DTensorSpec) -> Any:
     is_static = all(type(size) is int for spec in specs for size in spec.shape)
-    propagate = (
+    propagate: Any = (
         _PROPAGATOR.propagate_op_sharding
         if is_static
         else _PROPAGATOR.propagate_op_sharding_non_cached
@@ -121,8 +121,8 @@ def _run(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         )
         if not isinstance(written, DTensor) or written.shape != shape or is_partial:
             raise RuntimeError(
-                f"{op._schema.name}: the tensor to write must be a sharded or replicated DTensor of "
-                f"the result's shape {list(shape)}"
+                f"{op._schema.name}: the tensor to write must be a sharded or replicated DTensor "
+                f"of the result's shape {list(shape)}"
             )
         value = _spec_of(written, mesh, op)
 
@@ -135,7 +135,7 @@ def _run(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     def to_global(local: Tensor, whole: Tensor) -> DTensor:
         # Where a gradient is summed over a sharded axis, each rank holds a part of the sum.
         spec = _spec_beside(value, _meta_of(whole), Partial())
-        return DTensor(local, spec, requires_grad=False)  # type: ignore[arg-type, call-arg]
+        return DTensor(local, spec, requires_grad=False)
 
     def to_meta(tensor: Tensor) -> Tensor:
         return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")

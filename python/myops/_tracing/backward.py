@@ -14,7 +14,7 @@ from myops._tracing.graph import Node
 from myops._tracing.operators import OperatorTracer
 from myops._tracing.samples import Variable
 
-_ONCE = once_differentiable(print).__code__  # type: ignore[arg-type]
+_ONCE = once_differentiable(print).__code__
 
 
 def _differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
