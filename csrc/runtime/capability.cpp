@@ -11,7 +11,7 @@
 namespace myops {
 namespace {
 
-constexpr std::array<std::string_view, kIsaCount> kNames{"default", "avx2", "avx512", "portable16"};
+constexpr std::array<const char*, kIsaCount> kNames{"default", "avx2", "avx512", "portable16"};
 
 Isa best_isa() {
 #ifdef __x86_64__
@@ -28,7 +28,7 @@ Isa best_isa() {
 
 Isa capped_by(const char* name) {
   if (name == nullptr || *name == '\0') return best_isa();
-  const auto is_named = [&](std::string_view known) { return strcasecmp(known.data(), name) == 0; };
+  const auto is_named = [&](const char* known) { return strcasecmp(known, name) == 0; };
   const auto cap = static_cast<Isa>(std::ranges::find_if(kNames, is_named) - kNames.begin());
 #ifdef MYOPS_WITH_PORTABLE16
   if (cap == Isa::portable16) return best_isa() >= Isa::avx2 ? cap : Isa::baseline;
@@ -48,7 +48,7 @@ std::atomic<Isa>& chosen() {
 
 Isa current_isa() { return chosen().load(std::memory_order_relaxed); }
 
-const char* cpu_capability() { return kNames[static_cast<int>(current_isa())].data(); }
+const char* cpu_capability() { return kNames[static_cast<int>(current_isa())]; }
 
 void cap_cpu_capability(const char* name) { chosen() = capped_by(name); }
 

@@ -6,10 +6,11 @@
 #include <torch/library.h>
 
 // The dispatch keys that have kernels.
-#define MYOPS_FOR_EACH_DISPATCH_KEY(X)                                                         \
-  X(CPU)                                                                                       \
-  X(CUDA) X(Meta) X(CompositeExplicitAutograd) X(Autograd) X(ADInplaceOrView) X(Functionalize) \
-      X(FuncTorchBatched) X(Batched)
+// clang-format off
+#define MYOPS_FOR_EACH_DISPATCH_KEY(X)                                               \
+  X(CPU) X(CUDA) X(Meta) X(CompositeExplicitAutograd) X(Autograd) X(ADInplaceOrView) \
+  X(Functionalize) X(FuncTorchBatched) X(Batched)
+// clang-format on
 
 namespace myops::pointwise {
 
