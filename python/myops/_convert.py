@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch.nn import Module
 
-from myops._fusion import known_classes, subclass
+from myops._fusion import known_classes, plans, subclass
 
 Model = TypeVar("Model", bound=Module)
 
@@ -105,7 +105,7 @@ def _obstacle(module: Module, compile: bool) -> str:
         return "its forward method has been replaced"
     if torch.nn.utils.parametrize.is_parametrized(module):
         return "it is parametrized"
-    tensors = [*module.parameters(), *module.buffers()]
+    tensors = plans.tensors_of(module)
     if any(torch.nn.parameter.is_lazy(t) or t.numel() > _MAX_PARAMETER_SIZE for t in tensors):
         return "it holds a tensor that is lazy, or too large to be a formula's parameter"
     required = [

@@ -55,6 +55,12 @@ def write_a_source_afterwards(x, _):
     return a
 
 
+def write_data_afterwards(x, _):
+    a = (x * 2).sigmoid() * 3
+    x.data.clamp_(-0.1, 0.1)
+    return a
+
+
 def write_through_a_view(x, y):
     a = (x * y).sin() + 1
     a[0].zero_()
@@ -97,6 +103,7 @@ CASES = {
     "two_results": (two_results, [SQUARE] * 2, 1),
     "transposed": (lambda x, y: (x.t() * y).sin().t().mul(x).cos(), [SQUARE] * 2, None),
     "contiguous": (lambda x, y: (x.t() * y.t()).sin().contiguous().view(-1), [SQUARE] * 2, 1),
+    "channels": (lambda x, w: F.prelu(x * 2, w).sin() * x, [(4, 4, 4), ROW], 1),
     "outer": (lambda x, y: (x.sin()[:, None] * y).cos() * 2, [ROW, ROW], 1),
     "mask": (lambda x, y: torch.where(y > 0, x.sin(), y * x), [SQUARE] * 2, 1),
     "mask_result": (lambda x, y: ((x * y).sin() * 2, x * y > 0), [SQUARE] * 2, None),
@@ -114,6 +121,7 @@ CASES = {
             (write_between, None),
             (write_a_source_between, None),
             (write_a_source_afterwards, 0),
+            (write_data_afterwards, 0),
             (write_through_a_view, None),
             (write_a_temporary, None),
             (with_no_grad, None),
@@ -152,7 +160,7 @@ def test_sizes_and_numbers_may_change():
 def test_a_result_that_the_caller_sees_stays_on_the_gradients_path():
     def function(x):
         scaled = (x * 2).sin()
-        return scaled, (scaled * 3).sin() * x
+        return scaled.double(), (scaled * 3).sin() * x
 
     (x,) = doubles(SQUARE)
     found = []
@@ -173,6 +181,14 @@ def test_autocast_and_sixteen_bits_give_eagers_types(dtype):
         actual, expected = compiled(function)(*inputs), function(*inputs)
     torch.testing.assert_close(actual, expected, rtol=0.03, atol=0.03)
     assert fused_nodes(actual[0]) == 1
+
+
+def test_rounding_on_purpose_is_kept():
+    def function(x):
+        return (x - x.half().float()) * 1000
+
+    x = torch.randn(100)
+    torch.testing.assert_close(compiled(function)(x), function(x))
 
 
 def test_other_devices_and_transforms_run_the_original():

@@ -6,7 +6,9 @@ import io
 import logging
 import pickle
 import random
+from collections import deque
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -183,7 +185,23 @@ def swish(x):
     return x * x.sigmoid()
 
 
+def clamp_data(self, x):
+    self.a.data = self.a.data.clamp(0, 1)
+    return swish(x * self.a)
+
+
+class Impatient(Siren):
+    def forward(self, x):
+        return super(self.__class__, self).forward(x) * x
+
+
 LEFT = {
+    "assigns to a tensor's data": lambda: module_of(clamp_data, a=learned()),
+    "numpy.random": lambda: module_of(lambda _, x: swish(x) if np.random.rand() < 2 else x),
+    "deque.append": lambda: module_of(lambda s, x: s.seen.append(x) or swish(x), seen=deque()),
+    "an object's class": Impatient,
+    "object's class": lambda: module_of(lambda s, x: swish(x) * (type(s.a) is int), a=1),
+    "its input's size": lambda: module_of(lambda s, x: swish(x) * s.a.get(x.size(0), 1), a={64: 2}),
     "one pass": nn.ReLU,
     "reduction": lambda: module_of(lambda _, x: swish(x) / x.norm()),
     "is random": lambda: module_of(lambda _, x: F.dropout(swish(x))),
@@ -217,6 +235,13 @@ def test_what_is_no_formula_is_left_and_its_effects_do_not_happen(reason, capsys
     assert torch.equal(state, torch.get_rng_state())
 
 
+class Attributes(dict):
+    def __getattr__(self, name):
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+
 CHANGES = {
     "attribute": (Siren, lambda m: setattr(m, "omega", 5)),
     "training": (Siren, lambda m: m.eval()),
@@ -230,6 +255,18 @@ CHANGES = {
     "parameter": (Snake, lambda m: setattr(m, "alpha", nn.Parameter(torch.ones(1, 1, 5)))),
     "frozen": (zoo.StarReLU, lambda m: m.requires_grad_(False)),
     "settings": (FORMULAS["settings"], lambda m: setattr(m.c, "scale", 7.0)),
+    "class_of_settings": (
+        lambda: module_of(lambda s, x: (x * s.c.scale).sin(), c=type("Own", (Settings,), {})),
+        lambda m: setattr(m.c, "scale", 7.0),
+    ),
+    "dict_of_settings": (
+        lambda: module_of(lambda s, x: (x * getattr(s.c, "k", 2)).sin(), c=Attributes(k=3)),
+        lambda m: m.c.update(k=7),
+    ),
+    "patched_class": (
+        lambda: module_of(lambda _, x: swish(x)),
+        lambda m: setattr(type(m).__mro__[-3], "forward", lambda _, x: x.sin()),
+    ),
     "appended": (FORMULAS["sequence"], lambda m: m.acts.append(nn.Sigmoid())),
     "parametrized": (
         Snake,
@@ -247,6 +284,16 @@ def test_a_converted_module_does_not_go_stale(name):
     for each in (module, original):
         change(each)
     assert_same_outcome(module, original, [x], order=1)
+
+
+@pytest.mark.parametrize("way", [myops.convert, lambda m: torch.compile(m, backend="myops")])
+def test_a_running_mean_may_be_updated_before_the_backward(way):
+    module = module_of(lambda s, x: torch.tanh(x - s.mean) * 2, mean=torch.ones(4))
+    x = torch.randn(3, 4, requires_grad=True)
+    result = way(module)(x)
+    assert fused_nodes(result) == 1
+    module.mean.add_(1)
+    torch.testing.assert_close(torch.autograd.grad(result.sum(), x)[0], 2 / (x - 1).cosh() ** 2)
 
 
 def test_each_kind_of_call_is_eagers():

@@ -24,6 +24,7 @@ def compile_graph(module: fx.GraphModule, _inputs: Sequence[Any]) -> Callable[..
     """The entry point that pyproject.toml names."""
     dynamo.restore_double_backward(module)
     verdicts: dict[str, Verdict] = {}
+    is_written = dynamo.written_memory(module.graph)
     pending = find_runs(module.graph)[::-1]
     while pending:
         nodes = pending.pop()
@@ -33,7 +34,7 @@ def compile_graph(module: fx.GraphModule, _inputs: Sequence[Any]) -> Callable[..
         if (key := run.key()) not in verdicts:
             verdicts[key] = _judge(run)
         verdict = verdicts[key]
-        if verdict is not None and _fits(run, *verdict):
+        if verdict is not None and _fits(run, *verdict, is_written):
             _replace(module.graph, run, verdict[0])
         else:
             cut = len(nodes) - 1 if len(nodes) <= 8 else len(nodes) // 2
@@ -45,7 +46,7 @@ def compile_graph(module: fx.GraphModule, _inputs: Sequence[Any]) -> Callable[..
 def _judge(run: Run) -> Verdict:
     try:
         recipe = record(run.piece(), formula_type(run.dtypes), has_gradients=True)
-        kept = try_out(run.piece(), recipe, has_gradients=True)
+        recipe, kept = try_out(run.piece(), recipe, has_gradients=True)
         if recipe.written is not None:
             raise FormulaError("it writes to a tensor that comes from outside")
         if kept.extra_bytes + kept.result_bytes > 0:
@@ -56,14 +57,11 @@ def _judge(run: Run) -> Verdict:
     return Kernel(recipe), kept
 
 
-def _fits(run: Run, kernel: Kernel, kept: Kept) -> bool:
+def _fits(run: Run, kernel: Kernel, kept: Kept, is_written: Callable[[Tensor], bool]) -> bool:
     """Autocast may have changed a type, and a later node may overwrite what the backward needs."""
-    dtype = kernel.recipe.dtype
-    return [dynamo.value_of(node).dtype != dtype for node in run.results] == (
-        kernel.recipe.is_wide
-    ) and not any(
-        dynamo.is_ever_written(dynamo.value_of(run.sources[i])) for i in kept.only_by_kernel
-    )
+    is_wide = [dynamo.value_of(node).dtype != kernel.recipe.dtype for node in run.results]
+    needed = [dynamo.value_of(run.sources[i]) for i in kept.only_by_kernel]
+    return is_wide == kernel.recipe.is_wide and not any(map(is_written, needed))
 
 
 def _replace(graph: fx.Graph, run: Run, kernel: Kernel) -> None:

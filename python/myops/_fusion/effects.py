@@ -2,9 +2,10 @@
 
 import contextlib
 import dis
+import itertools
 import sys
 from collections.abc import Callable, Iterator
-from types import FrameType, FunctionType, ModuleType
+from types import BuiltinMethodType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from torch import Tensor
@@ -17,6 +18,7 @@ _PURE = {
     *("math", "operator", "_operator", "functools", "_functools", "itertools", "builtins"),
     *("collections", "contextlib", "typing", "enum", "types", "abc", "numbers"),
 }
+_ASKS_FOR_CLASS = (("LOAD_GLOBAL", "type"), ("LOAD_ATTR", "__class__"))
 _IMPURE_BUILTINS = {"print", "open", "input", "exec", "eval", "setattr", "delattr"}
 
 
@@ -29,6 +31,13 @@ def _is_the_users(frame: FrameType | None) -> bool:
     return package not in _OURS and (
         package == "__main__" or package not in sys.stdlib_module_names
     )
+
+
+def _is_numpys_random(value: Any) -> bool:
+    if type(value) is ModuleType:
+        return value.__name__.startswith("numpy.random")
+    is_method = type(value) in (MethodType, BuiltinMethodType)
+    return type(value.__self__ if is_method else value).__module__.startswith("numpy.random")
 
 
 def _snapshot(value: Any) -> Callable[[], bool] | None:
@@ -96,7 +105,12 @@ class _Profiler:
 
     def _enter(self, frame: FrameType) -> None:
         code = frame.f_code
-        for instruction in dis.get_instructions(code):
+        instructions = list(dis.get_instructions(code))
+        for instruction, following in itertools.pairwise(instructions):
+            # A proxy cannot answer these, and a converted module answers with a subclass.
+            step = (instruction.opname, instruction.argval)
+            if step in _ASKS_FOR_CLASS and following.argval != "__name__":
+                self._stop("it looks at an object's class")
             is_outer = (
                 instruction.opname == "STORE_DEREF" and instruction.argval in code.co_freevars
             )
@@ -107,6 +121,10 @@ class _Profiler:
         for value in outer:
             if issubclass(type(value), Module):
                 self._stop("it uses a module that it does not reach through self")
+            # NumPy's compiled functions do not show up in a profile.
+            is_drawn = value is sys.modules.get("numpy", self) and "random" in code.co_names
+            if is_drawn or _is_numpys_random(value):
+                self._stop("it uses numpy.random, so it may be random")
             self.remember(value)
 
     def remember(self, value: Any, depth: int = 2) -> None:
@@ -120,16 +138,15 @@ class _Profiler:
 
 
 @contextlib.contextmanager
-def forbidding_side_effects(owner: type) -> Iterator[None]:
+def forbidding_side_effects() -> Iterator[None]:
     """It replaces the thread's profiler, so the caller needs a thread of its own."""
     profiler = _Profiler()
-    profiler.remember(owner)
     sys.setprofile(profiler)
     try:
         yield
     finally:
         sys.setprofile(None)
         if any([restore() for restore in profiler.restorers.values() if restore]):  # noqa: C419
-            raise FormulaError("it changes a global, or its class")
+            raise FormulaError("it changes a global")
     if profiler.found:
         raise FormulaError(profiler.found)

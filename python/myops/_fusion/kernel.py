@@ -52,6 +52,12 @@ class Recipe:
     reaches: dict[int, list[int]]
     written: int | None  # The result that replaces the first argument's values.
     operations: int  # How many passes over memory eager PyTorch makes.
+    # Small given tensors that eager would not keep for backward, so their owner may overwrite them.
+    copied: Sequence[int] = ()
+
+    @property
+    def depends_on_sizes(self) -> bool:
+        return any(step.op is not torch.detach for step in self.steps.values())
 
 
 class Kernel:
@@ -66,6 +72,9 @@ class Kernel:
         values: list[Any] = [None] * recipe.slot_count
         for slot, value in zip(recipe.given, given, strict=True):
             values[slot] = value
+        if recipe.copied and torch.is_grad_enabled():
+            for index in recipe.copied:
+                values[recipe.given[index]] = given[index].clone()
         for slot, step in recipe.steps.items():
             values[slot] = step.run(values)
         arguments = [values[slot] for slot in recipe.arguments]

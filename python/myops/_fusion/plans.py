@@ -1,8 +1,9 @@
 """A module's forward as a kernel, with the guards that say which calls it is right for."""
 
 import itertools
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch.nn import Module
 
 from myops._fusion.effects import forbidding_side_effects
 from myops._fusion.example import Example, axis_order, example_of
-from myops._fusion.kernel import Kernel
+from myops._fusion.kernel import Kernel, Recipe
 from myops._fusion.recording import Piece, record
 from myops._fusion.sizes import SizeWatcher
 from myops._fusion.trial import formula_type, try_out
@@ -52,12 +53,20 @@ def describe_call(values: Sequence[Any], keywords: Sequence[str], known: frozens
     return facts
 
 
+def _attributes_of(module: Module) -> list[Any]:
+    return [value for each in module.modules() for value in vars(each).values()]
+
+
+def tensors_of(module: Module) -> list[Tensor]:
+    plain = [value for value in _attributes_of(module) if isinstance(value, Tensor)]
+    return [*module.parameters(), *module.buffers(), *plain]
+
+
 def sizes_known_to(module: Module) -> frozenset[int]:
-    tensors = [*module.parameters(), *module.buffers()]
-    held = [value for each in module.modules() for value in vars(each).values()]
-    tensors += [value for value in held if isinstance(value, Tensor)]
-    sizes = [size for tensor in tensors for size in (*tensor.shape, tensor.numel())]
-    return frozenset([0, 1, *sizes, *(value for value in held if type(value) is int)])
+    sizes = [size for tensor in tensors_of(module) for size in (*tensor.shape, tensor.numel())]
+    return frozenset(
+        [0, 1, *sizes, *(value for value in _attributes_of(module) if type(value) is int)]
+    )
 
 
 def make_plan(
@@ -100,7 +109,7 @@ def make_plan(
 
         return piece
 
-    def trace() -> Any:
+    def trace() -> Recipe:
         dtypes = [tensor.dtype for tensor in tensors]
         if torch.float64 not in dtypes and any(
             p.dtype == torch.float64 for p in module.parameters()
@@ -110,21 +119,36 @@ def make_plan(
         unknown = dict.fromkeys(n for tensor in tensors for n in tensor.shape if n not in known)
         small = list(itertools.islice((n for n in itertools.count() if n not in known), 64))
         pieces = [piece_with(dict(zip(unknown, small[i:], strict=False))) for i in (0, 1)]
-        with forbidding_side_effects(type(module)):
+        with forbidding_side_effects():
             recipe = record(pieces[0], dtype, has_gradients)
         if repr(recipe) != repr(record(pieces[1], dtype, has_gradients)):
             raise FormulaError("it is random, or depends on its input's size")
-        if try_out(pieces[0], recipe, has_gradients).extra_bytes > 0 and recipe.written is None:
+        recipe, kept = try_out(pieces[0], recipe, has_gradients)
+        if kept.extra_bytes > 0 and recipe.written is None:
             raise FormulaError("its formula would keep more for backward")
         return recipe
 
-    # A fresh thread has none of the caller's modes, hooks or profilers.
-    with ThreadPoolExecutor(1) as thread:
-        outcome = thread.submit(trace)
-    if (error := outcome.exception()) is None:
-        plan.kernel = Kernel(outcome.result(), compile)
-    elif isinstance(error, FormulaError):
+    try:
+        recipe = _in_a_fresh_thread(trace)
+    except FormulaError as error:
         plan.obstacle = error.reason or str(error)
+    except Exception as error:  # The original forward will raise it, if it is real.
+        plan.obstacle = f"it fails on sample tensors: {error}".splitlines()[0]
     else:
-        plan.obstacle = f"it fails on sample tensors: {str(error).splitlines()[:1]}"
+        plan.kernel = Kernel(recipe, compile)
     return plan
+
+
+def _in_a_fresh_thread(work: Callable[[], Recipe]) -> Recipe:
+    """It has none of the caller's modes, hooks or profilers. An executor would refuse the work
+    once the main thread has returned."""
+    outcome: Future[Recipe] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run).start()
+    return outcome.result()

@@ -41,6 +41,7 @@ class _Recorder(OperatorTracer):
         self.operands: dict[int, int] = {}  # The slot of each tensor that comes from parameters.
         self.shapes: dict[int, tuple[int, ...]] = {}  # In which an operand meets the inputs.
         self.positions = torch.empty(0)
+        self.narrowed: set[int] = set()
 
     def admit(self, example: Example) -> Tensor:
         with aten.untraced(), torch.enable_grad():
@@ -136,6 +137,10 @@ class _Recorder(OperatorTracer):
             raise FormulaError(f"{self.call} gives {result.dtype} where the rest is {self.dtype}")
         if not result.is_floating_point() and (is_whole or result.dtype != torch.bool):
             raise FormulaError(f"{self.call} works on integers")
+        if result.dtype == wide and not self.narrowed.isdisjoint(map(id, read)):
+            raise FormulaError(f"{self.call} widens what was rounded to 16 bits on purpose")
+        if result.dtype == self.dtype != wide and any(t.dtype == wide and t.dim() for t in read):
+            self.narrowed.add(id(result))
         return super()._as_type(node, result, read)
 
     def finish(self, returned: Sequence[Tensor]) -> Recipe:
@@ -234,6 +239,11 @@ class _Recorder(OperatorTracer):
         return {slot: step for slot, step in self.steps.items() if slot in needed}
 
 
+class _Calls(CallTracer):
+    def _set_data(self, tensor: Tensor, value: Tensor) -> None:
+        raise FormulaError("it assigns to a tensor's data")
+
+
 def _reached_by_gradient(result: Node) -> set[int]:
     seen, unvisited = {result}, [result]
     while unvisited:
@@ -254,7 +264,7 @@ def record(piece: Piece, dtype: torch.dtype, has_gradients: bool) -> Recipe:
         rules.slopes_at_kinks()
         recorder = _Recorder(dtype, has_gradients)
         with recorder:
-            returned = CallTracer(recorder).run(lambda: piece(recorder.admit))
+            returned = _Calls(recorder).run(lambda: piece(recorder.admit))
         if not recorder.inputs or not returned:
             raise FormulaError("it has no input of its result's shape")
         return recorder.finish(returned)

@@ -144,10 +144,9 @@ def _pointwise_nodes(graph: fx.Graph) -> set[fx.Node]:
             return [_call(run.nodes[0], values.__getitem__).to(dtype)]
 
         try:
-            record(piece, dtype, has_gradients=True)
+            return not record(piece, dtype, has_gradients=True).depends_on_sizes
         except Exception:  # Whatever the reason, PyTorch runs it.
             return False
-        return True
 
     nodes = set()
     for node in filter(_may_be_pointwise, graph.nodes):
@@ -171,6 +170,13 @@ def find_runs(graph: fx.Graph) -> list[list[fx.Node]]:
     runs: list[list[fx.Node]] = []
     open_runs: dict[fx.Node, list[fx.Node]] = {}
 
+    # A caller may ask for the gradient in a tensor that it sees, or put a hook on it.
+    seen = {
+        id(dynamo.value_of(node))
+        for node in graph.nodes
+        if not all(user in pointwise or _is_harmless(user) for user in node.users)
+    }
+
     def close(nodes: Sequence[fx.Node]) -> None:
         for node in nodes:
             if node in open_runs:
@@ -179,10 +185,7 @@ def find_runs(graph: fx.Graph) -> list[list[fx.Node]]:
                     del open_runs[member]
 
     def must_come_first(source: fx.Node, node: fx.Node) -> bool:
-        # A caller may ask for the gradient in a tensor that it sees, or put a hook on it.
-        is_seen = dynamo.value_of(source).requires_grad and not all(
-            user in pointwise or _is_harmless(user) for user in source.users
-        )
+        is_seen = id(dynamo.value_of(source)) in seen and dynamo.value_of(source).requires_grad
         return is_seen or _shape_of(source) != _shape_of(node) or len(open_runs[source]) > _MAX_RUN
 
     for node in graph.nodes:

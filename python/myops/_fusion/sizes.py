@@ -30,7 +30,7 @@ class _Size(int):
             _Size(int.__mul__(self, other)) if isinstance(other, int) and other > 0 else _refuse()
         )
 
-    __rmul__, __hash__ = __mul__, int.__hash__
+    __rmul__ = __mul__
 
 
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
@@ -38,7 +38,7 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
 for _name in ("add", "sub", "truediv", "floordiv", "mod", "divmod", "pow", "and", "rshift"):
     setattr(_Size, f"__{_name}__", _refuse)
     setattr(_Size, f"__r{_name}__", _refuse)
-for _name in ("float", "int", "neg"):
+for _name in ("float", "int", "neg", "hash"):
     setattr(_Size, f"__{_name}__", _refuse)
 
 

@@ -3,7 +3,6 @@
 import collections
 import copyreg
 import functools
-import inspect
 import types
 import weakref
 from collections.abc import Callable
@@ -26,20 +25,21 @@ _Match = tuple[Plan | None, list[Tensor]]  # With the module's tensors that the 
 class _Runner:
     """Holds the plans of one class. A plan is right for any module that passes its guards."""
 
-    def __init__(self, forward: Callable[..., Any], compile: bool) -> None:
-        self.forward, self.compile = forward, compile
+    def __init__(self, original: type[Module], compile: bool) -> None:
+        self.original, self.forward, self.compile = original, original.forward, compile
         self.recent: collections.deque[Plan] = collections.deque(maxlen=2 * MAX_PLANS)
         self.by_module: weakref.WeakKeyDictionary[Module, list[Plan]] = weakref.WeakKeyDictionary()
 
     def run(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if modes.is_ordinary_call():
+        forward = self.original.forward  # It may have been patched since.
+        if forward is self.forward and modes.is_ordinary_call():
             values = (*args, *kwargs.values())
             plan, held = self.find(module, values, tuple(kwargs))
             if plan is not None and plan.kernel is not None:
                 results = plan.kernel([v for v in values if isinstance(v, Tensor)] + held)
                 if results is not None:
                     return plan.container(results) if plan.container else results[0]
-        return self.forward(module, *args, **kwargs)
+        return forward(module, *args, **kwargs)
 
     def find(self, module: Module, values: tuple[Any, ...], keywords: tuple[str, ...]) -> _Match:
         own = self.by_module.setdefault(module, [])
@@ -94,7 +94,7 @@ def _wrapped(original: Any, run: Callable[..., Any]) -> Any:
 
 @functools.cache
 def runner_of(original: type[Module], compile: bool) -> _Runner:
-    return _Runner(inspect.getattr_static(original, "forward"), compile)
+    return _Runner(original, compile)
 
 
 @functools.cache

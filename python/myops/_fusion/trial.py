@@ -1,5 +1,6 @@
 """Runs a piece of a model beside its kernel, to see that the kernel is the same and no worse."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -60,8 +61,11 @@ def _agree(ours: Tensor, eager: Tensor, dtype: torch.dtype) -> bool:
     return bool(is_close.float().mean() >= 0.75)
 
 
-def try_out(piece: Piece, recipe: Recipe, has_gradients: bool) -> Kept:
-    """Raises FormulaError if the kernel would differ from the piece, or save no work."""
+def try_out(piece: Piece, recipe: Recipe, has_gradients: bool) -> tuple[Recipe, Kept]:
+    """Raises FormulaError if the kernel would differ from the piece, or save no work.
+
+    The recipe that it returns copies the small tensors that only the kernel keeps.
+    """
     if recipe.operations <= len(recipe.is_wide):
         raise FormulaError("it is already one pass over memory")
     examples: list[Example] = []
@@ -91,13 +95,17 @@ def try_out(piece: Piece, recipe: Recipe, has_gradients: bool) -> Kept:
     size = expected[0].numel()
     eager, ours = _bytes_by_address(kept_by_eager, size), _bytes_by_address(kept_by_kernel, size)
 
-    def is_in(kept: dict[int, int], value: object) -> bool:
-        return isinstance(value, Tensor) and value.untyped_storage().data_ptr() in kept
-
-    return Kept(
+    ours_small, eager_small = (_bytes_by_address(k, 0) for k in (kept_by_kernel, kept_by_eager))
+    only_by_kernel = [
+        i
+        for i, value in enumerate(given)
+        if isinstance(value, Tensor)
+        and value.untyped_storage().data_ptr() in ours_small
+        and theirs[i].untyped_storage().data_ptr() not in eager_small
+    ]
+    copied = [i for i in only_by_kernel if given[i].numel() < size]
+    return dataclasses.replace(recipe, copied=copied), Kept(
         extra_bytes=sum(ours.values()) - sum(eager.values()),
         result_bytes=sum(n for at, n in _bytes_by_address(expected, size).items() if at in eager),
-        only_by_kernel=[
-            i for i, value in enumerate(given) if is_in(ours, value) and not is_in(eager, theirs[i])
-        ],
+        only_by_kernel=[i for i in only_by_kernel if i not in copied],
     )

@@ -1,5 +1,6 @@
 """Notes what a forward reads from its module, so that each call can check that it still holds."""
 
+import collections
 import enum
 import functools
 import numbers
@@ -20,7 +21,7 @@ ORIGINAL = "_myops_original"  # On a converted class's forward: the one that it 
 CONSTANTS = (numbers.Number, str, type(None), torch.dtype, torch.device, torch.Size, enum.Enum)
 PLAIN_TENSORS = (Tensor, Parameter)
 
-_CODE = (types.FunctionType, types.BuiltinFunctionType, types.ModuleType, type)
+_DICTS = (dict, collections.OrderedDict)
 _MISSING = object()
 
 
@@ -54,7 +55,7 @@ def _as_constant(value: Any) -> object:
 
 
 def _as_container(value: Any) -> object:
-    if isinstance(value, dict):
+    if type(value) in _DICTS:
         return list(value)
     return (type(value), len(value)) if type(value) in (list, tuple) else None
 
@@ -62,7 +63,15 @@ def _as_container(value: Any) -> object:
 def _as_identity(value: Any) -> object:
     if isinstance(value, types.MethodType):
         return [value.__func__]
-    return (value,) if value is _MISSING or callable(value) or isinstance(value, _CODE) else None
+    return (value,) if value is _MISSING or callable(value) else None
+
+
+def _is_code(value: object) -> bool:
+    """A class or a Python module of the user's may hold settings, so it is watched."""
+    if isinstance(value, type):
+        is_torchs = value.__module__.partition(".")[0] in ("torch", "builtins")
+        return is_torchs or issubclass(value, (torch.autograd.Function, enum.Enum))
+    return isinstance(value, (types.FunctionType, types.BuiltinFunctionType))
 
 
 class Watcher:
@@ -86,7 +95,7 @@ class Watcher:
         if isinstance(value, CONSTANTS):
             guard(_as_constant)
             return value
-        if isinstance(value, dict) or type(value) in (list, tuple):
+        if type(value) in (list, tuple, *_DICTS):
             return self._container(guard(_as_container), value)
         if isinstance(value, types.MethodType):
             bearer = self.read(guard(_as_identity), value, operator.attrgetter("__self__"))
@@ -96,7 +105,11 @@ class Watcher:
             parts = map(operator.attrgetter, ("func", "args", "keywords"))
             function, args, keywords = (self.read(index, value, part) for part in parts)
             return functools.partial(function, *args, **keywords)
-        if value is _MISSING or isinstance(value, _CODE):
+        if isinstance(value, types.BuiltinMethodType) and not isinstance(
+            value.__self__, (types.ModuleType, type, type(None), *CONSTANTS)
+        ):
+            raise FormulaError(f"it calls {value.__qualname__}, which may have a side effect")
+        if value is _MISSING or _is_code(value):
             guard(_as_identity)
             return value
         return _Proxy(self, guard(type), value)

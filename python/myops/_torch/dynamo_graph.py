@@ -1,6 +1,7 @@
 """Reading and mending the graphs that Dynamo gives a backend."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -34,8 +35,11 @@ def shares_memory(a: Tensor, b: Tensor) -> bool:
     return a.untyped_storage()._cdata == b.untyped_storage()._cdata
 
 
-def is_ever_written(tensor: Tensor) -> bool:
-    return tensor.is_inference() or tensor._version > 0
+def written_memory(graph: fx.Graph) -> Callable[[Tensor], bool]:
+    """Tells whether the graph writes to a tensor's memory. `.data` has a version of its own."""
+    tensors = filter(is_plain_cpu_tensor, map(value_of, graph.nodes))
+    written = [tensor for tensor in tensors if not tensor.is_inference() and tensor._version > 0]
+    return lambda tensor: any(shares_memory(tensor, other) for other in written)
 
 
 def restore_double_backward(module: fx.GraphModule) -> None:
