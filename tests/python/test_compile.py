@@ -191,11 +191,14 @@ def test_no_copies_around_a_convolution():
 
 
 def test_inside_flex_attention():
+    from torch._inductor.cpu_vec_isa import pick_vec_isa
     from torch.nn.attention.flex_attention import flex_attention
 
-    q = torch.randn(1, 1, 128, 16)
-    capped = torch.compile(flex_attention)(q, q, q, lambda score, *_: 5 * myops.dyt(score, 0.2))
-    expected = (5 * torch.tanh(q @ q.mT / 20)).softmax(-1) @ q
+    if not pick_vec_isa():
+        pytest.skip("Inductor cannot build vector code here, which its flex_attention needs")
+    q, k, v = (torch.randn(1, 1, 128, 16) for _ in range(3))
+    capped = torch.compile(flex_attention)(q, k, v, lambda score, *_: 5 * myops.dyt(score, 0.2))
+    expected = (5 * torch.tanh(q @ k.mT / 20)).softmax(-1) @ v
     torch.testing.assert_close(capped, expected, atol=1e-4, rtol=1e-4)
 
 

@@ -84,14 +84,16 @@ def check_against_built_ins(mesh):
         )
 
     tensors = [
-        spread([2, 4, 8], Shard(1), Shard(1)).view(-1, 8),
-        spread([4, 4, 8], Shard(0), Shard(1)).view(-1, 8),
         spread([4, 3], Shard(1), Replicate()).T,
         spread([5, 3], Shard(0), Shard(1)),
         spread([1, 3], Shard(0), Shard(1)),  # Two ranks hold nothing.
         partial("sum", Shard(1)),
         partial("max", Shard(0)),
     ]
+    tensors.append(spread([4, 4, 8], Shard(0), Shard(0)).view(-1, 8))
+    if torch.__version__ >= "2.14":  # Older releases refuse these views.
+        tensors.append(spread([2, 4, 8], Shard(1), Shard(1)).view(-1, 8))
+        tensors.append(spread([4, 4, 8], Shard(0), Shard(1)).view(-1, 8))
     angle = defined(lambda a, b: torch.atan2(a, b))
     for x in tensors:
         row = spread([x.size(1)], Replicate(), Replicate())

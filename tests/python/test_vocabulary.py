@@ -80,6 +80,8 @@ def test_every_pointwise_operator_works_or_is_refused_by_name(op):
                 arguments = [x[len(KINKS) ** 2 if is_mixed else 0 :] for x in points(count)]
                 assert_same_derivatives(ours, function, arguments, path, 1e-7)
             continue
+        if "don't support automatic differentiation" in message:
+            pytest.skip(f"this torch cannot differentiate its own {name}")
         assert MAY_BE_REFUSED.search(name.removesuffix("_") if name[0] != "_" else name), message
         assert name.strip("_") in message or "fails on sample tensors" in message
 

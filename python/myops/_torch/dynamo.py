@@ -23,9 +23,9 @@ def as_graph_input(number: Any, domain: list[Clause], what: str) -> Any:
         return _from_numpy(torch.as_tensor(number), domain, what)
     if isinstance(number, bool) or not isinstance(number, (int, float)):
         return number
-    if torch.compiler.is_exporting() or torch.fx.experimental.symbolic_shapes.has_static_value(
-        number
-    ):
+    # To torch 2.10's Dynamo, is_exporting() is always true.
+    is_exporting = getattr(torch.compiler, "_is_exporting_flag", torch.compiler.is_exporting())
+    if is_exporting or torch.fx.experimental.symbolic_shapes.has_static_value(number):
         return number
     if not -_LARGEST < number < _LARGEST:
         return number

@@ -93,7 +93,7 @@ def trace_formula(
                 raise
             except Exception as error:
                 errors.append(error)
-        message = str(errors[0]).partition("\n")[0][:200]
+        message = str(errors[0]).partition("\n")[0][:200].rstrip(".")
         raise _Raised(
             *refusal(
                 f"it fails on sample tensors: {message}",
