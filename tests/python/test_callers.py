@@ -1,6 +1,7 @@
 """The docs' code samples, and C++ programs in CMake projects of their own."""
 
 import math
+import os
 import re
 import subprocess
 import sys
@@ -59,7 +60,7 @@ def test_an_unsupported_formula_gets_a_short_message(tmp_path, body, message):
 
 
 def test_saved_models_run_in_a_program_that_names_no_myops_symbol(tmp_path):
-    linker = "-DCMAKE_EXE_LINKER_FLAGS=-Wl,--as-needed"
+    linker = f"-DCMAKE_EXE_LINKER_FLAGS=-Wl,--as-needed {os.environ.get('LDFLAGS', '')}"
     program = build_project(ROOT / "examples/cpp", tmp_path, FIND_MYOPS, linker) / "run_model"
     assert "myops" not in run("nm", "--dynamic", program)
     model, x = Everything(rows=CATALOGUE), torch.randn(1, 6)
