@@ -203,6 +203,7 @@ LEFT = {
     "object's class": lambda: module_of(lambda s, x: swish(x) * (type(s.a) is int), a=1),
     "its input's size": lambda: module_of(lambda s, x: swish(x) * s.a.get(x.size(0), 1), a={64: 2}),
     "one pass": nn.ReLU,
+    "already one pass": lambda: nn.SiLU(inplace=True),
     "reduction": lambda: module_of(lambda _, x: swish(x) / x.norm()),
     "is random": lambda: module_of(lambda _, x: F.dropout(swish(x))),
     "may be random": lambda: module_of(lambda _, x: swish(x) if random.random() < 2 else x),

@@ -66,7 +66,7 @@ def try_out(piece: Piece, recipe: Recipe, has_gradients: bool) -> tuple[Recipe, 
 
     The recipe that it returns copies the small tensors that only the kernel keeps.
     """
-    if recipe.operations <= len(recipe.is_wide):
+    if recipe.operations <= len(recipe.is_wide) + (recipe.written is not None):  # That is a copy.
         raise FormulaError("it is already one pass over memory")
     examples: list[Example] = []
 
