@@ -1,6 +1,32 @@
 """What the tests of convert and of the backend share."""
 
 import torch
+from torch import nn
+
+
+def learned(*shape):
+    return nn.Parameter(torch.rand(shape) + 0.5)
+
+
+def module_of(forward, **state):
+    """A module of a class of its own."""
+    module = type("Custom", (nn.Module,), {"forward": forward})()
+    for name, value in state.items():
+        setattr(module, name, value)
+    return module
+
+
+class Siren(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.omega = 3.0
+
+    def forward(self, x, shift: float = 0.0):
+        return torch.sin(self.omega * x + shift) * (2.0 if self.training else 1.0)
+
+
+def swish(x):
+    return x * x.sigmoid()
 
 
 def fused_nodes(result):
