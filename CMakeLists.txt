@@ -48,6 +48,7 @@ endfunction()
 
 add_library(myops SHARED
   csrc/detection/roi_align/cpu.cpp
+  csrc/layers/anti_aliased/cpu.cpp
   csrc/pointwise/cpu/run.cpp
   csrc/pointwise/cpu/sums.cpp
   csrc/pointwise/cpu/tiling.cpp
@@ -60,12 +61,13 @@ add_group(graph
   formula/derivative.cpp
   formula/graph.cpp
   formula/header.cpp
+  formula/laplacian.cpp
   formula/text.cpp
   pointwise/evaluator/schedule.cpp
   pointwise/execution/domain.cpp
   pointwise/execution/formula.cpp
   pointwise/execution/routine.cpp
-  pointwise/execution/terms.cpp)
+  pointwise/nvrtc/source.cpp)
 add_group(autograd
   pointwise/autograd/evaluate.cpp
   pointwise/autograd/kernels.cpp
@@ -80,28 +82,42 @@ add_group(detection
   detection/rpn_inv_normalize/operator.cpp)
 add_group(dispatch
   api/invoke.cpp
-  pointwise/cuda/run.cpp
   pointwise/dispatch/call.cpp
   pointwise/dispatch/composite.cpp
   pointwise/dispatch/kernels.cpp
   pointwise/dispatch/library.cpp
   pointwise/dispatch/registration.cpp
   pointwise/dispatch/user_operators.cpp
-  pointwise/execution/backend.cpp
-  pointwise/execution/decompose.cpp
-  pointwise/execution/job.cpp
   pointwise/schemas/internal.cpp
   pointwise/schemas/operator.cpp)
+add_group(execution
+  pointwise/cuda/grid.cpp
+  pointwise/cuda/partial_sums.cpp
+  pointwise/cuda/run.cpp
+  pointwise/execution/backend.cpp
+  pointwise/execution/decompose.cpp
+  pointwise/execution/jit.cpp
+  pointwise/execution/job.cpp
+  pointwise/nvrtc/jiterator.cpp)
+add_group(layers
+  api/layers.cpp
+  layers/activated_linear/layer.cpp
+  layers/anti_aliased/layer.cpp
+  layers/autograd.cpp
+  layers/laplacian/layer.cpp
+  layers/layer.cpp
+  layers/library.cpp
+  layers/packed/layer.cpp)
 add_library(myops::myops ALIAS myops)
 
 if(MYOPS_BUILD_TESTS AND "avx2" IN_LIST MYOPS_ISAS)
-  set_target_properties(myops PROPERTIES MYOPS_EXTRA_ISAS portable16)
+  set_target_properties(myops PROPERTIES MYOPS_EXTRA_ISAS "portable16;gpu_arithmetic")
   set_source_files_properties(
     csrc/pointwise/cpu/run.cpp csrc/runtime/capability.cpp
-    csrc/detection/roi_align/cpu.cpp
+    csrc/detection/roi_align/cpu.cpp csrc/layers/anti_aliased/cpu.cpp
     "${PROJECT_BINARY_DIR}/myops_sources/myops_definitions.cpp"
     "${PROJECT_BINARY_DIR}/myops_sources/rpn_definitions.cpp"
-    PROPERTIES COMPILE_DEFINITIONS MYOPS_WITH_PORTABLE16)
+    PROPERTIES COMPILE_DEFINITIONS MYOPS_WITH_TEST_ISAS)
 endif()
 
 # Sources include one another as <myops/...>, the name that csrc has once it is installed.
@@ -113,14 +129,15 @@ target_include_directories(myops PUBLIC
 
 _myops_add_for_each_isa(myops staging "#include <myops/pointwise/cpu/staging_kernels.h>")
 _myops_add_for_each_isa(myops roi_align "#include <myops/detection/roi_align/cpu_kernels.h>")
+_myops_add_for_each_isa(myops resampling "#include <myops/layers/anti_aliased/cpu_kernels.h>")
 _myops_add_for_each_isa(myops interpreter
   "#include <myops/pointwise/evaluator/interpreter_loops.h>")
 _myops_add_formulas(myops myops ${MYOPS_HAS_CUDA} ACCESSOR catalogue_definitions
   INTERFACE "${PROJECT_BINARY_DIR}/generated/myops/operators" HEADERS ${MYOPS_FORMULAS})
-_myops_add_formulas(myops rpn ${MYOPS_HAS_CUDA} ACCESSOR rpn_definitions HEADERS
+_myops_add_formulas(myops rpn OFF ACCESSOR rpn_definitions HEADERS
   csrc/detection/rpn_inv_normalize/formula.h csrc/detection/rpn_inv_normalize/accumulate.h)
 target_compile_definitions(myops PRIVATE MYOPS_BUILDING_CATALOGUE)
-target_link_libraries(myops PRIVATE myops::torch_cpu INTERFACE myops::torch)
+target_link_libraries(myops PRIVATE myops::torch_cpu ${CMAKE_DL_LIBS} INTERFACE myops::torch)
 target_link_options(myops PRIVATE "LINKER:--no-undefined" "LINKER:-z,nodelete")
 _myops_keep_linked(myops)
 set_target_properties(myops PROPERTIES
@@ -128,9 +145,9 @@ set_target_properties(myops PROPERTIES
   EXPORT_PROPERTIES MYOPS_HAS_CUDA
   INSTALL_RPATH "$ORIGIN/../../torch/lib;${MYOPS_TORCH_ROOT}/lib")
 if(MYOPS_HAS_CUDA)
-  target_sources(myops PRIVATE csrc/detection/roi_align/cuda.cu)
-  set_source_files_properties(csrc/detection/roi_align/cuda.cu PROPERTIES
-    COMPILE_OPTIONS "${MYOPS_CUDA_FLAGS}")
+  set(detection csrc/detection/roi_align/cuda.cu csrc/detection/rpn_inv_normalize/cuda.cu)
+  target_sources(myops PRIVATE ${detection})
+  set_source_files_properties(${detection} PROPERTIES COMPILE_OPTIONS "${MYOPS_CUDA_FLAGS}")
   target_include_directories(myops SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   target_link_libraries(myops PRIVATE "${MYOPS_TORCH_ROOT}/lib/libc10_cuda.so")
   # The CUDA runtime that torch's wheels bring comes before the toolkit's.
@@ -151,7 +168,7 @@ install(TARGETS myops EXPORT myopsTargets LIBRARY DESTINATION lib)
 install(EXPORT myopsTargets NAMESPACE myops:: DESTINATION ${package})
 install(DIRECTORY csrc/ "${PROJECT_BINARY_DIR}/generated/myops/" DESTINATION include/myops
         FILES_MATCHING PATTERN "*.h" PATTERN "*.cuh" 
-        REGEX "/csrc/(python|detection|pointwise/(autograd|dispatch|execution|schemas))$" EXCLUDE)
+        REGEX "/csrc/(python|detection|pointwise/(autograd|dispatch|execution|nvrtc|schemas))$" EXCLUDE)
 install(FILES
   "${PROJECT_BINARY_DIR}/myopsConfig.cmake" "${PROJECT_BINARY_DIR}/myopsConfigVersion.cmake"
   cmake/myopsActivations.cmake cmake/myopsKernels.cmake cmake/myopsListStructs.cmake

@@ -1,6 +1,7 @@
 """Runs the benchmarks, prints their tables and writes them to a folder with a plot."""
 
 import argparse
+import functools
 import os
 import sys
 from pathlib import Path
@@ -17,10 +18,14 @@ import suite_evaluator
 import suite_gaussian
 import suite_inductor
 import suite_kit
+import suite_laplacian
+import suite_layers
 import suite_layouts
 import suite_models
 import suite_orders
+import suite_peers
 import suite_price
+import suite_types
 from timing import measure, settle_allocator
 
 SUITES = {
@@ -41,6 +46,16 @@ SUITES = {
     "published": suite_evaluator.published,
     "price": suite_price.cases,
     "layouts": suite_layouts.cases,
+    "bfloat16": functools.partial(suite_types.against_float32, torch.bfloat16),
+    "float16": functools.partial(suite_types.against_float32, torch.float16),
+    "bandwidth": suite_types.bandwidth,
+    "peers": suite_peers.tuned,
+    "awkward": suite_peers.awkward,
+    "activated-linear": suite_layers.activated_linear,
+    "packed": suite_layers.packed,
+    "anti-aliased": suite_layers.anti_aliased,
+    "vocoder": suite_layers.vocoder,
+    "laplacian": suite_laplacian.cases,
     "inductor": suite_inductor.cases,
     "compiled-models": suite_inductor.models,
 }
@@ -80,7 +95,7 @@ def main() -> None:
         if not results:
             continue
         text = report.table(results)
-        if name in ("catalogue", "orders", "published"):
+        if name in ("catalogue", "orders", "published", "bfloat16", "float16"):
             text += f"\n\n{report.mean_against_the_faster_peer(results)}"
         print(f"\n## {name}\n\n{text}", flush=True)
         (options.out / f"{name}.md").write_text(f"{machine}\n\n{text}\n")

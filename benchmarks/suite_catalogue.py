@@ -56,11 +56,11 @@ def against_built_ins(device: torch.device) -> Iterator[Case]:
     x = torch.randn(2**20, device=device)
     for name, built_in, target in (("tanh", torch.tanh, 1.6), ("celu", F.celu, 4)):
         contenders = contest(getattr(myops, name), built_in, [x], peers=("eager", "relu"))
-        yield Case(f"{name} forward", contenders, {"eager": target}, 1.15)
+        yield Case(f"{name} forward", contenders, {"eager": target}, ("relu", 1.15))
     arguments = torch.randn(4, 96, 8192, device=device), 0.5 + torch.rand(1, 96, 1, device=device)
     contenders = contest(myops.snake, formulas.snake, arguments, backward=True)
     name = "snake forward and backward, [4, 96, 8192], learned alpha"
-    yield Case(name, contenders, {"eager": 6, "compile": 2}, 1.15)
+    yield Case(name, contenders, {"eager": 6, "compile": 2}, ("relu", 1.15))
 
 
 def converted_model(device: torch.device) -> Iterator[Case]:

@@ -25,7 +25,9 @@ def headline(device: torch.device) -> Iterator[Case]:
     ]:
         contenders = contest(myops.gaussian, eager, arguments, backward)
         if device.type == "cpu":
-            yield Case(name, contenders, {"eager": than_eager, "compile": than_compile}, 1.15)
+            yield Case(
+                name, contenders, {"eager": than_eager, "compile": than_compile}, ("relu", 1.15)
+            )
         elif backward:
             yield Case(name, contenders, {"compile": 1})
         else:

@@ -18,17 +18,19 @@ SECONDS_PER_TURN = 0.004
 class Case:
     """`faster` maps a peer to how many times faster than it we aim to be.
 
-    `or_within` waives those targets if we take at most that multiple of relu's time.
+    `or_within` waives those targets if we take at most that multiple of that peer's time.
+    `peak` is the most memory that we aim to hold: in bytes, or as a multiple of a peer's.
     `keeps` is the share of eager's memory that we aim to keep for backward, in `forwards`.
     """
 
     name: str
     contenders: dict[str, Work]
     faster: dict[str, float] = field(default_factory=dict)
-    or_within: float | None = None
+    or_within: tuple[str, float] | None = None
     elements: int = 0
     forwards: dict[str, Work] = field(default_factory=dict)
     keeps: float | None = None
+    peak: int | tuple[str, float] | None = None
     setting: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
 
 
@@ -46,7 +48,11 @@ class Result:
     def holds(self) -> bool:
         if self.case.keeps and self.kept_bytes[OURS] > self.case.keeps * self.kept_bytes["eager"]:
             return False
-        if self.case.or_within and 1 / self.speedup("relu") <= self.case.or_within:
+        if peak := self.case.peak:
+            most = peak if isinstance(peak, int) else peak[1] * self.peak_bytes[peak[0]]
+            if self.peak_bytes[OURS] > most:
+                return False
+        if (waiver := self.case.or_within) and 1 / self.speedup(waiver[0]) <= waiver[1]:
             return True
         return all(self.speedup(peer) >= target for peer, target in self.case.faster.items())
 

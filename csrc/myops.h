@@ -2,5 +2,6 @@
 #pragma once
 
 #include <myops/api/detection.h>
+#include <myops/api/layer_modules.h>
 #include <myops/operators/myops.h>
 #include <myops/runtime/capability.h>

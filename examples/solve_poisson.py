@@ -1,7 +1,7 @@
 """Solves Poisson's equation on the unit square with a physics-informed Gaussian network.
 
 -laplacian(u) = 2 pi² sin(pi x) sin(pi y), with u = 0 on the boundary, has the solution
-u = sin(pi x) sin(pi y). The loss holds second derivatives, so training takes third ones.
+u = sin(pi x) sin(pi y). myops.laplacian gives the loss its second derivatives in one pass.
 """
 
 import argparse
@@ -30,11 +30,30 @@ def eager_gaussian(x: Tensor) -> Tensor:
     return torch.exp(-(x**2) / 2)
 
 
+def forward_laplacian(network: nn.Module, points: Tensor) -> Tensor:
+    return myops.laplacian(network, points).laplacian
+
+
+def nested_laplacian(network: nn.Module, points: Tensor) -> Tensor:
+    """The usual way, for comparison."""
+    points.requires_grad_()
+    (slopes,) = torch.autograd.grad(network(points).sum(), points, create_graph=True)
+    along_x, along_y = (
+        torch.autograd.grad(slopes[:, axis].sum(), points, create_graph=True)[0][:, axis]
+        for axis in range(2)
+    )
+    return along_x + along_y
+
+
 class Solver(nn.Module):
-    def __init__(self, activation: Callable[[Tensor], Tensor]) -> None:
+    def __init__(
+        self,
+        activation: Callable[[Tensor], Tensor],
+        laplacian: Callable[[nn.Module, Tensor], Tensor],
+    ) -> None:
         super().__init__()
         torch.manual_seed(0)
-        self.activation = activation
+        self.activation, self.laplacian = activation, laplacian
         self.hidden = nn.ModuleList([nn.Linear(2, WIDTH), nn.Linear(WIDTH, WIDTH)])
         self.last = nn.Linear(WIDTH, 1)
         self.optimiser = torch.optim.Adam(self.parameters(), 1e-2, fused=True)
@@ -43,18 +62,14 @@ class Solver(nn.Module):
         x = 2 * points - 1
         for layer in self.hidden:
             x = self.activation(layer(x))
-        return 16 * (points * (1 - points)).prod(-1) * self.last(x)[:, 0]  # Zero on the boundary.
+        along_x, along_y = (4 * points * (1 - points)).unbind(1)  # Zero on the boundary.
+        return along_x * along_y * self.last(x)[:, 0]
 
     def step(self) -> float:
         """Returns how many milliseconds it took."""
         start = time.perf_counter()
-        points = torch.rand(POINTS, 2, requires_grad=True)
-        (slopes,) = torch.autograd.grad(self(points).sum(), points, create_graph=True)
-        laplacian = sum(
-            torch.autograd.grad(slopes[:, axis].sum(), points, create_graph=True)[0][:, axis]
-            for axis in range(2)
-        )
-        residual = laplacian + 2 * math.pi**2 * solution(points.detach())
+        points = torch.rand(POINTS, 2)
+        residual = self.laplacian(self, points) + 2 * math.pi**2 * solution(points.detach())
         self.optimiser.zero_grad()
         residual.square().mean().backward(inputs=list(self.parameters()))
         self.optimiser.step()
@@ -67,7 +82,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("out/poisson.png"))
     options = parser.parse_args()
 
-    solver = Solver(myops.gaussian)
+    solver = Solver(myops.gaussian, forward_laplacian)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(solver.optimiser, options.steps)
     for _ in trange(options.steps):
         solver.step()
@@ -85,11 +100,11 @@ def main() -> None:
     options.out.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(options.out)
 
-    pair = [Solver(myops.gaussian), Solver(eager_gaussian)]
+    pair = [Solver(myops.gaussian, forward_laplacian), Solver(eager_gaussian, nested_laplacian)]
     rounds = [[each.step() for each in pair] for _ in range(20)]
     ours, eager = map(statistics.median, zip(*rounds, strict=True))
     print(f"Largest error: {largest:.1e}")
-    print(f"One step: {ours:.1f} ms with myops, {eager:.1f} ms with the eager formula")
+    print(f"One step: {ours:.1f} ms with myops.laplacian, {eager:.1f} ms with nested autograd")
     print(f"Wrote {options.out}")
 
 

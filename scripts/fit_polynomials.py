@@ -1,17 +1,20 @@
 """Fit the polynomials of the math primitives and write csrc/formula/math/polynomials.h.
 
 Each is a weighted least-squares fit at Chebyshev nodes, which is close to minimax. Coefficients
-are rounded one at a time, and the rest refitted to make up for the rounding.
+are rounded one at a time, and the rest refitted to make up for the rounding. The tables for
+processors that can hold one in registers go to tables.h.
 """
 
-from collections.abc import Callable
+import itertools
+import textwrap
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import mpmath as mp
 
 mp.mp.dps = 60
-HEADER = Path(__file__).parent.parent / "csrc/formula/math/polynomials.h"
+FOLDER = Path(__file__).parent.parent / "csrc/formula/math"
 NODES = 120
 Function = Callable[[mp.mpf], mp.mpf]
 
@@ -23,7 +26,7 @@ class Fit:
     target: Function
     weight: Function  # Turns an error of the polynomial into the primitive's relative error.
     interval: tuple[float, float]
-    terms: tuple[int, int]  # For float and for double.
+    terms: tuple[int, int]  # For float and for double, which may have none.
 
 
 def odd_series(
@@ -61,6 +64,22 @@ FITS = [
         lambda f: abs(f) / 2**f,
         (-0.5, 0.5),
         (5, 11),
+    ),
+    Fit(
+        "short_exp",
+        "exp(r) = 1 + r + r^2 P(r), |r| <= ln(2) / 64",
+        lambda r: (mp.expm1(r) - r) / r**2,
+        lambda r: r**2,
+        (-0.0109, 0.0109),
+        (2, 0),
+    ),
+    Fit(
+        "short_exp2",
+        "2^f = 1 + f P(f), |f| <= 1 / 64",
+        lambda f: (2**f - 1) / f,
+        abs,
+        (-1 / 64, 1 / 64),
+        (2, 0),
     ),
     odd_series("sin", "sin(r) = r + r^3 P(r^2), |r| <= pi / 2", mp.sin, 1.58, (4, 8)),
     odd_series("atanh", "atanh(s) = s + s^3 P(s^2), |s| <= 1 / 3", mp.atanh, 0.3334, (4, 10)),
@@ -104,27 +123,103 @@ def solve(fit: Fit, terms: int, bits: int) -> tuple[list[float], float]:
     return coefficients, float(mp.norm(residual, mp.inf))
 
 
-def branch(fit: Fit, terms: int, bits: int) -> str:
+def single(number: mp.mpf) -> mp.mpf:
+    with mp.workprec(24):
+        return +number
+
+
+def horner(fit: Fit, terms: int, bits: int, indent: str) -> str:
     coefficients, error = solve(fit, terms, bits)
     literals = [f"{c:.9g}" if bits == 24 else repr(c) for c in coefficients]
-    lines = ",\n".join(f"                  {literal}" for literal in literals)
-    return f"    // Fit error {error:.1e}.\n    return horner(x,\n{lines});\n"
+    lines = ",\n".join(f"{indent}              {literal}" for literal in literals)
+    return f"{indent}// Fit error {error:.1e}.\n{indent}return horner(x,\n{lines});\n"
 
 
-def main() -> None:
-    functions = [
-        f"// {fit.meaning}\ntemplate <class V>\nMYOPS_INLINE V {fit.name}_polynomial(V x) {{\n"
-        f"  if constexpr (kSingle<V>) {{\n{branch(fit, fit.terms[0], 24)}"
-        f"  }} else {{\n{branch(fit, fit.terms[1], 53)}  }}\n}}\n\n"
-        for fit in FITS
-    ]
-    HEADER.write_text(
+def polynomial(fit: Fit) -> str:
+    body = horner(fit, fit.terms[0], 24, "    " if fit.terms[1] else "  ")
+    if fit.terms[1]:
+        double = horner(fit, fit.terms[1], 53, "    ")
+        body = f"  if constexpr (kSingle<V>) {{\n{body}  }} else {{\n{double}  }}\n"
+    declaration = f"template <class V>\nMYOPS_INLINE V {fit.name}_polynomial(V x)"
+    return f"// {fit.meaning}\n{declaration} {{\n{body}}}\n"
+
+
+def centre_of(function: Function, low: mp.mpf, high: mp.mpf) -> mp.mpf:
+    """A float near the middle where the function's value is nearly a float too."""
+    if low == 0:
+        return mp.mpf(0)
+    candidates = (single(low + (high - low) * (0.3 + 0.3 * k / 997)) for k in range(998))
+    return min(candidates, key=lambda x: abs(single(function(x)) / function(x) - 1))
+
+
+def piece(function: Function, low: mp.mpf, high: mp.mpf) -> list[float]:
+    """Its centre, and the six coefficients of a polynomial in the distance from there."""
+    centre = centre_of(function, low, high)
+    value = function(centre)
+    fit = Fit(
+        "",
+        "",
+        lambda r: (function(centre + r) - value) / r,
+        lambda r: abs(r / function(centre + r)),
+        (low - centre, high - centre),
+        (5, 0),
+    )
+    return [float(centre), float(single(value)), *solve(fit, 5, 24)[0]]
+
+
+def table(name: str, meaning: str, rows: Sequence[Sequence[float]]) -> str:
+    def written(row: Sequence[float]) -> str:
+        numbers = ", ".join(f"{number:.9g}" for number in row)
+        return textwrap.fill(numbers, 98, initial_indent="    {", subsequent_indent="     ")
+
+    body = "".join(f"{written(row)}}},\n" for row in rows)
+    declaration = f"alignas(64) inline constexpr float {name}[{len(rows)}][{len(rows[0])}]"
+    return f"// {meaning}\n{declaration} = {{\n{body}}};\n"
+
+
+def piecewise(name: str, meaning: str, function: Function, ends: Sequence[Sequence[mp.mpf]]) -> str:
+    rows = list(zip(*(piece(function, *pair) for pair in ends), strict=True))
+    return table(name, f"{meaning}: the pieces' centres, then each order's coefficients", rows)
+
+
+def tanh_pieces() -> str:
+    """The piece of a <= 9.5 is a (3.625 - 0.2125 a), rounded."""
+
+    def where_it_is(index: float) -> mp.mpf:
+        return (3.625 - mp.sqrt(3.625**2 - 4 * 0.2125 * index)) / (2 * 0.2125)
+
+    edges = [mp.mpf(0), *(where_it_is(k + 0.5) for k in range(15)), mp.mpf(9.5)]
+    return piecewise("kTanhPieces", "tanh(a)", mp.tanh, list(itertools.pairwise(edges)))
+
+
+def normal_tail_pieces() -> str:
+    """The piece of a < 15 is four bits of a + 1: two of its exponent, and the next two."""
+    edges = [2 ** (k // 4) * (1 + mp.mpf(k % 4) / 4) - 1 for k in range(17)]
+    ends = list(itertools.pairwise(edges))
+    return piecewise(
+        "kNormalTailPieces",
+        "Phi(-a) exp(a^2 / 2)",
+        lambda a: mp.ncdf(-a) * mp.exp(a * a / 2),
+        ends[4:] + ends[:4],
+    )
+
+
+def write(name: str, parts: Sequence[str]) -> None:
+    (FOLDER / name).write_text(
         "// Written by scripts/fit_polynomials.py; change that script, not this file.\n"
         "#pragma once\n\n#include <myops/formula/math/basics.h>\n\n"
         "namespace myops::inline MYOPS_ISA::math {\n// clang-format off\n\n"
-        + "".join(functions)
-        + "// clang-format on\n}  // namespace myops::inline MYOPS_ISA::math\n"
+        + "\n".join(parts)
+        + "\n// clang-format on\n}  // namespace myops::inline MYOPS_ISA::math\n"
     )
+
+
+def main() -> None:
+    write("polynomials.h", [polynomial(fit) for fit in FITS])
+    powers = table(
+        "kPowersOfTwo", "2^(j / 32)", [[float(single(2 ** (j / 32))) for j in range(32)]]
+    )
+    write("tables.h", [powers, tanh_pieces(), normal_tail_pieces()])
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ struct Snake {
   static constexpr int channel_dim = 1;
 
   MYOPS_INLINE static auto apply(auto x, auto alpha, auto beta) {
-    return x + square(sin(alpha * x)) / (beta + 1e-9);
+    return x + square(sin(alpha * x)) * reciprocal(beta + 1e-9);
   }
 };
 

@@ -34,6 +34,8 @@ const Operator& find_operator(std::string_view name) {
   return *op;
 }
 
+const std::string& qualified_name_of(const Operator& op) { return op.formula().op; }
+
 std::vector<std::string> formula_keys() { return Formula::keys(); }
 
 at::Tensor invoke(const Operator& op, c10::ArrayRef<Parameter> arguments, Writes writes,

@@ -26,6 +26,7 @@ class Operator;
 
 // `name` is qualified, as in "myops::gaussian".
 MYOPS_API const Operator& find_operator(std::string_view name);
+MYOPS_API const std::string& qualified_name_of(const Operator& op);
 
 // The name and version of every formula that is loaded, for caches of compiled graphs.
 MYOPS_API std::vector<std::string> formula_keys();

@@ -13,13 +13,22 @@
 
 namespace myops::nn {
 
+// What a layer needs of an activation module.
+class FormulaModule {
+ public:
+  virtual ~FormulaModule() = default;
+
+  [[nodiscard]] virtual const std::string& operator_name() const = 0;
+  virtual void append_parameters(std::vector<Parameter>& arguments, const at::Tensor& input) = 0;
+};
+
 // Derived has a static `op()`, its `kName` and `kInputs`, `leader_of(name)`,
 // and `for_each_parameter(self, visit)`,
 // which calls `visit(name, value, initial, tensor)`. A parameter that follows another has no value,
 // and its initial value is the other's. A tensor is defined only if its parameter is learned, or
 // was given as a tensor. If it is not learned it stays out of archives, as a number does.
 template <class Derived, class Options>
-class ActivationImpl : public torch::nn::Cloneable<Derived> {
+class ActivationImpl : public torch::nn::Cloneable<Derived>, public FormulaModule {
  public:
   void reset() override {
     const auto channels = options.channels();
@@ -81,11 +90,11 @@ class ActivationImpl : public torch::nn::Cloneable<Derived> {
     stream << ')';
   }
 
-  Options options;
+  [[nodiscard]] const std::string& operator_name() const final {
+    return pointwise::qualified_name_of(Derived::op());
+  }
 
- protected:
-  at::Tensor activate(std::vector<Parameter> arguments) {
-    const at::Tensor input = arguments.front().value.toTensor();
+  void append_parameters(std::vector<Parameter>& arguments, const at::Tensor& input) final {
     if (const auto channels = options.channels()) check_channels(input, *channels);
     for_each_parameter(
         [&](const char* name, std::optional<double> value, double /*initial*/, at::Tensor& tensor) {
@@ -99,6 +108,13 @@ class ActivationImpl : public torch::nn::Cloneable<Derived> {
           if (strays) tensor = tensor.to(input.device());
           arguments.emplace_back(along_dim(tensor, input));
         });
+  }
+
+  Options options;
+
+ protected:
+  at::Tensor activate(std::vector<Parameter> arguments) {
+    append_parameters(arguments, at::Tensor(arguments.front().value.toTensor()));
     return pointwise::invoke(Derived::op(), arguments,
                              options.inplace() ? Writes::in_place : Writes::functional);
   }

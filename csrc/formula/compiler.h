@@ -10,10 +10,12 @@
 #define MYOPS_INLINE __host__ __device__ __forceinline__
 #define MYOPS_COLD __host__ __device__ __noinline__
 #define MYOPS_UNROLL _Pragma("unroll")
+#define MYOPS_ROLLED _Pragma("unroll 1")
 #else
 #define MYOPS_INLINE MYOPS_HOST_INLINE
 #define MYOPS_COLD __attribute__((noinline, cold))
 #define MYOPS_UNROLL _Pragma("GCC unroll 64")
+#define MYOPS_ROLLED
 #endif
 
 // Spares a kernel a copy of its arguments, on the cards that allow it.
@@ -28,6 +30,13 @@
 #else
 #define MYOPS_HOST_INLINE inline
 #endif
+
+#if defined(__OPTIMIZE__) && !defined(__CUDACC__)
+#define MYOPS_INLINE_LAMBDA __attribute__((always_inline))
+#else
+#define MYOPS_INLINE_LAMBDA
+#endif
+
 // For the type that a formula's comparisons give.
 #define MYOPS_REFUSE_BRANCHING                                                                \
   template <bool kNever = false>                                                              \

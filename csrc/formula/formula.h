@@ -10,8 +10,8 @@
 //   Slope          a struct whose apply(result, parameters...) is the derivative. Autograd then
 //                  keeps the result in place of the input, within the Slope's own `domain`
 //   builtin        the ATen operator that serves integer and complex tensors
-//   fused_orders   the highest derivative in the input that is compiled, if not 4. With -1 nothing
-//                  is, not even the value, and the evaluator runs the formula
+//   fused_orders   0 if only the value is to be compiled, and not the first derivatives. With -1
+//                  nothing is, and the formula runs from its graph
 //   initial        its module's values for parameters with no default, as in "alpha=1"
 //   channel_dim    the default `dim` of its module, if not -1
 //

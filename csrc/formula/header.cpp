@@ -102,19 +102,10 @@ class HeaderWriter {
   std::vector<bool> in_rule_;
 };
 
-// Each order roughly triples the code of a loop.
 int orders_worth_compiling(const Graph& graph) {
-  int operations = 0;
-  int weight = 0;
-  for (const Step& step : graph.steps()) {
-    if (step.a < 0) continue;
-    ++operations;
-    const bool cheap = step.operation != Operation::primitive && step.operation != Operation::power;
-    weight += cheap ? 1 : 3;
-  }
-  if (operations > kMostCompiledSteps || graph.has(Operation::type_index)) return -1;
-  if (graph.has(Operation::custom_gradient)) return 1;
-  return weight <= 20 ? 4 : weight <= 36 ? 3 : weight <= 90 ? 2 : 1;
+  const auto operations =
+      std::ranges::count_if(graph.steps(), [](auto& step) { return step.a >= 0; });
+  return operations > kMostCompiledSteps || graph.has(Operation::type_index) ? -1 : 1;
 }
 
 }  // namespace

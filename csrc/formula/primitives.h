@@ -49,7 +49,7 @@
     x.erfc())                                                                                      \
   X(ErfcxOf, erfcx, 6, 2 * x * y - 1.1283791670955126, kNever, at::special_erfcx(x))               \
   X(ErfinvOf, erfinv, 5, 0.886226925452758 * exp(y * y), kNever, x.erfinv())                       \
-  X(NormalCdfOf, normal_cdf, 6, 0.3989422804014327 * exp(-0.5 * (x * x)),                          \
+  X(NormalCdfOf, normal_cdf, 6, 0.3989422804014327 * bell(x),                                      \
     math::log(math::scaled_normal_tail(-x)) - 0.5 * (x * x),                                       \
     x.mul(-0.7071067811865476).erfc().mul(0.5))                                                    \
   X(NdtriOf, ndtri, 6, 2.5066282746310002 * exp(0.5 * (y * y)), kNever, at::special_ndtri(x))

@@ -77,12 +77,12 @@ struct Vec {
   MYOPS_INLINE friend Vec select(Mask mask, Vec a, Vec b) {
     return of(mask.lanes ? a.lanes : b.lanes);
   }
-  // Both keep a NaN in `x`, and are one instruction on x86.
+  // Both keep a NaN in `x`, and are one instruction.
   MYOPS_INLINE friend Vec at_most(Vec x, Vec limit) {
-    return of(limit.lanes < x.lanes ? limit.lanes : x.lanes);
+    return of(instructions::lesser(limit.lanes, x.lanes));
   }
   MYOPS_INLINE friend Vec at_least(Vec x, Vec limit) {
-    return of(limit.lanes > x.lanes ? limit.lanes : x.lanes);
+    return of(instructions::greater(limit.lanes, x.lanes));
   }
 
   // a * b + c, rounded once if the processor can do that and twice if not.
@@ -193,8 +193,38 @@ struct Twin {
     return {a.low >> count, a.high >> count};
   }
   MYOPS_INLINE friend bool any(Twin mask) { return any(mask.low | mask.high); }
-  MYOPS_INLINE friend bool may_hold_nan(Twin a) { return any(either_is_nan(a.low, a.high)); }
+  MYOPS_INLINE friend bool may_hold_nan(Twin a) {
+    if constexpr (requires { a.low.low.lanes[0]; }) {
+      return instructions::any_is_nan(a.low.low.lanes, a.low.high.lanes, a.high.low.lanes,
+                                      a.high.high.lanes);
+    } else {
+      return any(either_is_nan(a.low, a.high));
+    }
+  }
 };
+
+template <class V>
+concept IsTwin = requires(V v) { v.low; };
+
+// `Function::of` on each register of the operands in turn.
+template <class Function, class V, class... Others>
+MYOPS_INLINE V on_registers(V first, Others... others) {
+  if constexpr (IsTwin<V>) {
+    return {on_registers<Function>(first.low, others.low...),
+            on_registers<Function>(first.high, others.high...)};
+  } else {
+    return V::of(Function::of(first.lanes, others.lanes...));
+  }
+}
+
+template <class V>
+MYOPS_INLINE auto sum_of_registers(V block) {
+  if constexpr (IsTwin<V>) {
+    return sum_of_registers(block.low + block.high);
+  } else {
+    return block;
+  }
+}
 
 template <class V, int kCount>
 struct RepeatedOf {

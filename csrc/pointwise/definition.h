@@ -19,7 +19,7 @@ struct FormulaDefinition {
 
 // The tag changes with the layout of this or of anything that a loop reads, so that a library built
 // for another cannot register.
-struct [[gnu::abi_tag("v2")]] Definition {
+struct [[gnu::abi_tag("v3")]] Definition {
   const char* signature;
   const char* builtin;
   FormulaDefinition formula;

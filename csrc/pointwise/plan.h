@@ -19,12 +19,9 @@ enum class LoopKind : uint8_t {
   value,
   input_gradients,  // One result for each input.
   all_gradients,    // One result for each input and parameter.
-  order0,           // From here on, derivatives of one order in the only input.
-  order2,           // From here on, only on CUDA. On the CPU the evaluator takes them.
-  order3,
-  order4,
+  slope,            // The formula's Slope, which takes the value in place of the input.
 };
-inline constexpr int kLoopKindCount = 7;
+inline constexpr int kLoopKindCount = 4;
 
 struct Operand {
   void* data;     // Null for a number, and for a result that nobody wants.
@@ -35,7 +32,7 @@ struct Operand {
 };
 
 // Axis 0 varies fastest. A tensor operand has the type `storage`, or the type that is computed in.
-// A summed result always has the latter.
+// On the CPU a summed result always has the latter.
 struct Plan {
   ElementType storage;
   int rank;  // At least 2.
@@ -52,5 +49,19 @@ struct Plan {
     return count;
   }
 };
+
+// 1 if the elements of two neighbouring sources or results alternate in memory along axis 0, -1 if
+// they do and the second's come first, and 0 if they do not.
+inline int interleaving(const Plan& plan, int first) {
+  if (first + 1 == plan.sources || first + 1 >= plan.operand_count()) return 0;
+  const Operand& a = plan.operands[first];
+  const Operand& b = plan.operands[first + 1];
+  if (a.strides[0] != 2 || a.type != b.type || a.summed || b.summed) return 0;
+  for (int axis = 0; axis < plan.rank; ++axis) {
+    if (a.strides[axis] != b.strides[axis]) return 0;
+  }
+  const auto distance = reinterpret_cast<intptr_t>(b.data) - reinterpret_cast<intptr_t>(a.data);
+  return distance == size_of(a.type) ? 1 : distance == -size_of(a.type) ? -1 : 0;
+}
 
 }  // namespace myops::pointwise

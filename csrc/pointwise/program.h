@@ -15,12 +15,8 @@ struct Program {
   using Facts = Traits<Formula>;
   static constexpr int kArguments = Facts::kArguments;
   static constexpr bool kScaled = kKind != LoopKind::value;
-  static constexpr bool kFirstOrder = kKind < LoopKind::order2;
   static constexpr bool kGradients =
       kKind == LoopKind::input_gradients || kKind == LoopKind::all_gradients;
-  // The loops of a training step whose parameters are fixed.
-  static constexpr bool kHasDenseBody =
-      kKind == LoopKind::value || kKind == LoopKind::input_gradients;
   static constexpr int kSources = kArguments + (kScaled ? 1 : 0);
   static constexpr int kResults = kKind == LoopKind::all_gradients     ? kArguments
                                   : kKind == LoopKind::input_gradients ? Facts::kInputs
@@ -39,16 +35,17 @@ struct Program {
   }
 
   template <class V>
-  MYOPS_INLINE static bool needs_repair(const V* results) {
-    V sum = results[0];
-    MYOPS_UNROLL
-    for (int r = 1; r < kResults; ++r) sum = sum + results[r];
-    return may_hold_nan(nan_if_spoilt(sum));
+  MYOPS_INLINE static bool is_spoilt(V result) {
+    return Facts::kRepairs && may_hold_nan(nan_if_spoilt(result));
   }
 
   // Where a result is spoilt and no argument is NaN, computes it again with care, one Part of V at
   // a time. The cold call gets copies, so that the caller's values can stay in registers.
   template <class Part, class V>
+  MYOPS_INLINE static void repair(const V* /*arguments*/, V* /*results*/) {}
+
+  template <class Part, class V>
+    requires Facts::kRepairs
   MYOPS_INLINE static void repair(const V* arguments, V* results) {
     typename V::Element spilled[(kArguments + kResults) * V::kLanes];
     MYOPS_UNROLL
@@ -71,10 +68,6 @@ struct Program {
   MYOPS_INLINE static V nan_if_spoilt(V result) {
     return Facts::kMayUnderflow ? result * 0 : result;
   }
-
-  static constexpr int kOrder =
-      kKind >= LoopKind::order2 ? 2 + static_cast<int>(kKind) - static_cast<int>(LoopKind::order2)
-                                : 0;
 
   template <class V>
   MYOPS_COLD static void repair_rows(typename V::Element* rows, int length) {
@@ -103,7 +96,7 @@ struct Program {
     if constexpr (kGradients) {
       unpack<Real, 0>(formula::tangent_at<1>(y), results);
     } else {
-      results[0] = Real(derivative<kOrder>(y)).lanes;
+      results[0] = Real(y).lanes;
     }
   }
 
@@ -112,7 +105,7 @@ struct Program {
     if constexpr (kGradients && kPosition < kResults) {
       return formula::dual<1>(x, direction<kPosition, Real>());
     } else {
-      return nest<kPosition == 0 ? kOrder : 0>(x);
+      return x;
     }
   }
 
@@ -123,24 +116,6 @@ struct Program {
       return tangent::join(Real(1), tangent::Zero{});
     } else {
       return tangent::join(tangent::Zero{}, direction<kPosition - 1, Real>());
-    }
-  }
-
-  template <int kLevel, class Real>
-  MYOPS_INLINE static auto nest(Real x) {
-    if constexpr (kLevel == 0) {
-      return x;
-    } else {
-      return formula::dual<kLevel>(nest<kLevel - 1>(x), Real(1));
-    }
-  }
-
-  template <int kLevel, class Y>
-  MYOPS_INLINE static auto derivative(Y y) {
-    if constexpr (kLevel == 0) {
-      return y;
-    } else {
-      return derivative<kLevel - 1>(formula::tangent::settle(formula::tangent_at<kLevel>(y)));
     }
   }
 
@@ -157,17 +132,13 @@ struct Program {
 // Builds a backend's table: `Entry<Program>::make()` for each loop that the formula has.
 template <class Formula, class Table, template <class> class Entry, int kIndex = 0>
 constexpr Table tabulate(Table table = {}) {
-  if constexpr (kIndex == Table::kKinds) {
+  if constexpr (kIndex == kLoopKindCount) {
     return table;
   } else {
     constexpr auto kKind = static_cast<LoopKind>(kIndex);
     if constexpr (Traits<Formula>::has(kKind)) {
-      table.formula[kIndex] = Entry<Program<Formula, kKind>>::make();
-    }
-    if constexpr (HasSlope<Formula>) {
-      if constexpr (Traits<SlopeOf<Formula>>::has(kKind)) {
-        table.slope[kIndex] = Entry<Program<SlopeOf<Formula>, kKind>>::make();
-      }
+      using Applied = std::conditional_t<kKind == LoopKind::slope, SlopeOf<Formula>, Formula>;
+      table.loops[kIndex] = Entry<Program<Applied, kKind>>::make();
     }
     return tabulate<Formula, Table, Entry, kIndex + 1>(table);
   }

@@ -13,7 +13,6 @@ concept HasSlope = requires { typename Formula::Slope; };
 template <class Formula>
 struct SlopeOf : Formula::Slope {
   static constexpr auto signature = Formula::signature;
-  static constexpr bool is_slope = true;
 };
 
 template <class Formula>
@@ -21,7 +20,6 @@ struct Traits {
   static constexpr int kInputs = formula::Signature(Formula::signature).inputs;
   static constexpr int kArguments = formula::Signature(Formula::signature).size;
   static constexpr bool kZeroAbsorbs = requires { requires Formula::zero_absorbs; };
-  static constexpr bool kIsSlope = requires { Formula::is_slope; };
 
   // Whether a result that was flushed to 0 might spoil another. In the catalogue, tests rule it
   // out.
@@ -34,31 +32,20 @@ struct Traits {
 
   static_assert(!HasSlope<Formula> || kInputs == 1, "myops: a Slope needs a formula of one input");
 
-  // A large formula's nested derivatives take long to compile, so it may state a lower order.
   static constexpr int highest_order() {
     if constexpr (kArguments > kMaxLoopArguments) {
       return -1;
     } else if constexpr (requires { Formula::fused_orders; }) {
       return Formula::fused_orders;
     } else {
-      return kIsSlope ? 3 : 4;
+      return 1;
     }
   }
 
   static constexpr bool has(LoopKind kind) {
-    switch (kind) {
-      case LoopKind::value:
-        return !kIsSlope && highest_order() >= 0;
-      case LoopKind::input_gradients:
-        return highest_order() >= 1;
-      case LoopKind::all_gradients:
-        return !kIsSlope && kArguments > kInputs && highest_order() >= 1;
-      case LoopKind::order0:
-        return kIsSlope && highest_order() >= 0;
-      default:
-        return kInputs == 1 &&
-               2 + static_cast<int>(kind) - static_cast<int>(LoopKind::order2) <= highest_order();
-    }
+    if (kind == LoopKind::value) return highest_order() >= 0;
+    if (kind == LoopKind::slope && !HasSlope<Formula>) return false;
+    return highest_order() >= 1 && (kind != LoopKind::all_gradients || kArguments > kInputs);
   }
 };
 

@@ -86,7 +86,8 @@ PyObject* evaluate(PyObject* capsule, PyObject* const* given, Py_ssize_t count) 
   for (PyObject* object : std::span(given, count)) {
     if (THPVariable_CheckExact(object)) {
       const at::Tensor& tensor = THPVariable_Unpack(object);
-      if (!tensor.is_cpu() || tensor.layout() != at::kStrided || tensor.is_nested()) Py_RETURN_NONE;
+      const bool has_kernels = tensor.is_cpu() || tensor.is_cuda();
+      if (!has_kernels || tensor.layout() != at::kStrided || tensor.is_nested()) Py_RETURN_NONE;
       pass.arguments.push_back({tensor});
     } else if (PyFloat_CheckExact(object) || PyLong_CheckExact(object)) {
       pass.arguments.push_back({{}, py::handle(object).cast<double>()});

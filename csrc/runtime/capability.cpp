@@ -11,7 +11,8 @@
 namespace myops {
 namespace {
 
-constexpr std::array<const char*, kIsaCount> kNames{"default", "avx2", "avx512", "portable16"};
+constexpr std::array<const char*, kIsaCount> kNames{"default", "avx2", "avx512", "portable16",
+                                                    "gpu_arithmetic"};
 
 Isa best_isa() {
 #ifdef __x86_64__
@@ -30,8 +31,9 @@ Isa capped_by(const char* name) {
   if (name == nullptr || *name == '\0') return best_isa();
   const auto is_named = [&](const char* known) { return strcasecmp(known, name) == 0; };
   const auto cap = static_cast<Isa>(std::ranges::find_if(kNames, is_named) - kNames.begin());
-#ifdef MYOPS_WITH_PORTABLE16
-  if (cap == Isa::portable16) return best_isa() >= Isa::avx2 ? cap : Isa::baseline;
+#ifdef MYOPS_WITH_TEST_ISAS
+  if (cap == Isa::portable16 || cap == Isa::gpu_arithmetic)
+    return best_isa() >= Isa::avx2 ? cap : Isa::baseline;
 #endif
   TORCH_CHECK_VALUE(cap <= Isa::avx512,
                     "myops: MYOPS_CPU_CAPABILITY must be default, avx2 or avx512, but got '", name,

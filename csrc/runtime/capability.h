@@ -7,10 +7,10 @@
 
 namespace myops {
 
-// Each name is also the MYOPS_ISA that its kernels are compiled with. `portable16` is the 16-lane
-// code on portable vectors; only test builds have it.
-enum class Isa : uint8_t { baseline, avx2, avx512, portable16 };
-inline constexpr int kIsaCount = 4;
+// Each name is also the MYOPS_ISA that its kernels are compiled with. Only test builds have the
+// last two: the 16-lane code on portable vectors, and a GPU's methods with its errors.
+enum class Isa : uint8_t { baseline, avx2, avx512, portable16, gpu_arithmetic };
+inline constexpr int kIsaCount = 5;
 
 // The best that the processor has, capped by MYOPS_CPU_CAPABILITY.
 MYOPS_API Isa current_isa();
@@ -41,8 +41,9 @@ struct PerIsa {
 #ifdef __x86_64__
         &IsaTable<Table, Tag, Isa::avx2>::table,
         &IsaTable<Table, Tag, Isa::avx512>::table,
-#ifdef MYOPS_WITH_PORTABLE16
+#ifdef MYOPS_WITH_TEST_ISAS
         &IsaTable<Table, Tag, Isa::portable16>::table,
+        &IsaTable<Table, Tag, Isa::gpu_arithmetic>::table,
 #endif
 #endif
     }};

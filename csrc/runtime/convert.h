@@ -15,9 +15,19 @@ namespace myops::inline MYOPS_ISA::math {
 template <int N>
 MYOPS_INLINE Vec<float, N> widen(Vec<uint16_t, N> stored, BFloat16 /*type*/) {
 #ifdef __AVX2__
-  if constexpr (N == 8) {  // GCC 12 converts this in two halves.
-    const __m256i wide = _mm256_slli_epi32(_mm256_cvtepu16_epi32(__m128i(stored.lanes)), 16);
-    return Vec<float, N>::of(__m256(wide));
+  if constexpr (N == 8) {
+    const instructions::Register<uint32_t, 8> lanes{0, 1, 2, 3, 4, 5, 6, 7};
+    return Vec<float, N>::of(
+        __m256(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(__m128i(stored.lanes)),
+                                   __m256i(lanes * 0x2020000 + 0x1008080))));
+  }
+#endif
+#ifdef __AVX512DQ__
+  if constexpr (N == 16) {
+    const instructions::Register<uint32_t, 16> places{0, 1, 2,  3,  4,  5,  6,  7,
+                                                      8, 9, 10, 11, 12, 13, 14, 15};
+    return Vec<float, N>::of(__m512(_mm512_maskz_permutexvar_epi16(
+        0xaaaaaaaa, __m512i(places << 16), _mm512_castsi256_si512(__m256i(stored.lanes)))));
   }
 #endif
   return Vec<float, N>::from_bits(stored.template to<uint32_t>() << 16);

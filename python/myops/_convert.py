@@ -28,20 +28,20 @@ def convert(model: Model, *, compile: bool = False, verbose: bool = False) -> Mo
     converted, and why each candidate was left.
     """
     _check_is_module(model, "convert")
-    templates = known_classes.templates()
+    templates = known_classes.templates(model)
     # All that can raise comes before any change.
     obstacles = {
         module: _obstacle(module, compile)
         for module in model.modules()
-        if type(module) not in templates and _is_candidate(module)
+        if module not in templates and _is_candidate(module)
     }
     replaced: Counter[str] = Counter()
     for path, module in model.named_modules():
         name, obstacle = type(module).__name__, obstacles.get(module, "")
         what = f"{path or 'the model'} ({name})"
-        if type(module) in templates:
+        if module in templates:
             try:
-                known_classes.replace(module, templates[type(module)])
+                known_classes.replace(module, templates[module])
             except Exception as error:  # Another version of the library may fail in any way.
                 obstacle = str(error)
                 _LOG.warning("myops.convert left %s as it is: %s", what, error)

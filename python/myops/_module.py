@@ -10,6 +10,8 @@ from torch import Tensor
 
 Learnable = bool | str | Iterable[str]
 Device = torch.device | str | int | None
+# An operator's name, and its arguments as tensors and as numbers. The first input is left to fill.
+LayerCall = tuple[str, list[Tensor | None], list[float]]
 
 
 def check_channels(x: Tensor, name: str, channels: int | None, dim: int) -> None:
@@ -47,7 +49,7 @@ def names_to_learn(learnable: Learnable, every_name: Iterable[str]) -> list[str]
     return [learnable] if isinstance(learnable, str) else list(learnable)
 
 
-def _fill(target: Tensor, value: Tensor) -> None:
+def fill(target: Tensor, value: Tensor) -> None:
     if hasattr(target, "device_mesh"):  # FSDP has sharded it.
         from torch.distributed.tensor import DTensor, distribute_tensor
 
@@ -150,7 +152,7 @@ class Activation(torch.nn.Module):
                     f"{self._name}: the initial {name} is on the meta device, so it has no values. "
                     "Make it with device='cpu'"
                 )
-            _fill(getattr(self, name), tensor)
+            fill(getattr(self, name), tensor)
 
     def extra_repr(self) -> str:
         names = [name for name in self._order.split(",") if name]
@@ -185,3 +187,13 @@ class Activation(torch.nn.Module):
         if isinstance(parameter, (int, float)):
             return parameter
         return along(parameter, x, self.channels, self.dim)
+
+    def _tensor_of(self, parameter: Tensor | int | float, x: Tensor) -> Tensor | None:
+        if isinstance(parameter, (int, float)):
+            return None
+        return along(parameter, x, self.channels, self.dim)
+
+    def _number_of(self, parameter: Tensor | int | float) -> float:
+        if isinstance(parameter, (int, float)):
+            return float(parameter)
+        return 0.0

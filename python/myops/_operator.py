@@ -100,13 +100,17 @@ class Operator:
     def __init__(self, library: str, name: str, parameters: list[inspect.Parameter]) -> None:
         self.qualified = f"{library}::{name}"
         self.parameters = parameters
-        self.inputs = _C.read_signature(_C.text_of(self.qualified).splitlines()[1])[1]
+        _, self.inputs, declared = _C.read_signature(_C.text_of(self.qualified).splitlines()[1])
+        self.names = [parameter.name for parameter in parameters]
+        self.defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+        self.follows = {name: leader for name, leader in declared if leader in self.names}
         self.overloads = integration.overloads_of(self.qualified)
         self.domains: list[list[dynamo.Clause]] = [[] for _ in parameters]
         for position, limit, below, at, above in _C.domain_of(self.qualified):
             self.domains[position].append((limit, below, at, above))
         self.quick = [_C.make_caller(self.qualified, self.inputs, form) for form in range(3)]
         self.function = self._write_function(library, name)
+        self.function._myops_operator = self
 
     def call(self, arguments: tuple[Any, ...], out: Tensor | None) -> Tensor:
         form = FUNCTIONAL if out is None else IN_PLACE if out is arguments[0] else OUT
@@ -138,13 +142,38 @@ class Operator:
             given = (*(p if isinstance(p, Tensor) else None for p in given), *values)
         return op(*inputs, *given, **({"out": out} if form == OUT else {}))
 
+    def listed(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[list[Tensor | None], list[float]]:
+        """A call's arguments as the layers' operators take them: the tensors, and the numbers."""
+        if len(args) > len(self.names) or any(key not in self.names[len(args) :] for key in kwargs):
+            raise TypeError(
+                f"{self.qualified} takes {', '.join(self.names)} here, but got {len(args)} "
+                f"arguments and the keywords {list(kwargs)}"
+            )
+        values = {**self.defaults, **dict(zip(self.names, args, strict=False)), **kwargs}
+        for name in self.names:
+            if name not in values:
+                raise TypeError(f"{self.qualified}: {name} is missing")
+            if values[name] is None and name in self.follows:
+                values[name] = values[self.follows[name]]
+        arguments = tuple(values[name] for name in self.names)
+        if torch.compiler.is_dynamo_compiling():
+            arguments = self._for_dynamo(arguments)
+        if not any(isinstance(argument, torch.fx.Proxy) for argument in arguments):
+            self._check_kinds(arguments)
+        return (
+            [None if isinstance(x, _NUMBERS) else x for x in arguments],
+            [float(x) if isinstance(x, _NUMBERS) else 0.0 for x in arguments],
+        )
+
     def _for_dynamo(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         inputs = arguments[: self.inputs]
         if not all(isinstance(x, Tensor) and x.is_floating_point() for x in inputs):
             return arguments
         return inputs + tuple(
             dynamo.as_graph_input(
-                arguments[i], self.domains[i], f"{self.qualified}: {self.parameters[i].name}"
+                arguments[i], self.domains[i], f"{self.qualified}: {self.names[i]}"
             )
             for i in range(self.inputs, len(arguments))
         )
@@ -164,7 +193,7 @@ class Operator:
                 )
 
     def _write_function(self, library: str, name: str) -> Any:
-        names = [parameter.name for parameter in self.parameters]
+        names = self.names
         declared = [f"{input_name}: _myops_Tensor" for input_name in names[: self.inputs]]
         tensors, values = [], []
         for parameter in self.parameters[self.inputs :]:

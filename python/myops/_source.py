@@ -55,8 +55,13 @@ class Interface:
         ]
         return f"def {self.name}({', '.join(arguments)}) -> {p}Tensor:\n    {self.description!r}\n"
 
-    def module(self, function: str, base: str = "Activation", shared: str = "Activation") -> str:
-        """The class derives from `base`, and calls the constructor of `shared`."""
+    def module(
+        self, function: str, op: str, base: str = "Activation", shared: str = "Activation"
+    ) -> str:
+        """The class derives from `base`, and calls the constructor of `shared`.
+
+        `op` is what a layer is to call the operator: its qualified name, or its text.
+        """
         p, first = self.prefix, self.inputs[0]
         inplace = [f"inplace: {p}bool = False"]
         options = [
@@ -77,6 +82,15 @@ class Interface:
             + f"self._fit(self.{each.stored_as}, {first})"
             for each in self.parameters
         ]
+        stored = {each.name: f"self.{each.stored_as}" for each in self.parameters}
+        values_or_leaders = [
+            f"{stored[each.follows]} if {stored[each.name]} is None else {stored[each.name]}"
+            if each.follows
+            else stored[each.name]
+            for each in self.parameters
+        ]
+        tensors = ", ".join(f"self._tensor_of({value}, x)" for value in ["0", *values_or_leaders])
+        numbers = ", ".join(["0.0", *(f"self._number_of({value})" for value in values_or_leaders)])
         listed = "".join(f"        {option},\n" for option in options)
         return f"""\
 class {self.class_name}({p}{base}):
@@ -93,6 +107,10 @@ class {self.class_name}({p}{base}):
     def forward(self, {", ".join(self._declared_inputs())}) -> {p}Tensor:
         out = self._out({first})
         return {function}({", ".join(self.inputs + fitted)}, out)
+
+    def _layer_call(self, x: {p}Tensor) -> {p}LayerCall:
+        self._out(x)
+        return {op!r}, [{tensors}], [{numbers}]
 """
 
 
@@ -148,7 +166,7 @@ import torch
 from torch import Tensor
 
 from myops import functional
-from myops._module import Activation, Device, Learnable
+from myops._module import Activation, Device, LayerCall, Learnable
 
 __all__ = {names!r}
 '''
@@ -160,7 +178,7 @@ def write_catalogue(facts: Path, folder: Path) -> None:
     modules = [_MODULES.format(names=[each.class_name for each in catalogue])]
     for each in catalogue:
         functions.append("@operator\n" + each.function_declaration())
-        modules.append(each.module(f"functional.{each.name}"))
+        modules.append(each.module(f"functional.{each.name}", f"myops::{each.name}"))
     (folder / "functional.py").write_text("\n\n".join(functions), "utf-8")
     (folder / "_catalogue.py").write_text("\n\n".join(modules), "utf-8")
 

@@ -3,11 +3,14 @@
 These classes are not constructed: a converted module keeps its own state and changes its class.
 """
 
+from typing import TYPE_CHECKING, Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from myops import functional
+from myops._torch import modes
 
 
 def along_axis_1(parameter: Tensor, x: Tensor) -> Tensor:
@@ -43,6 +46,39 @@ class QwenSnakeBeta(torch.nn.Module):
     def forward(self, hidden_states: Tensor) -> Tensor:
         alpha, beta = self.alpha.exp().view(1, -1, 1), self.beta.exp().view(1, -1, 1)
         return functional.snake(hidden_states, alpha, beta)
+
+
+class AntiAliasedSnake(torch.nn.Module):
+    """BigVGAN's Activation1d. Its three children stay, and hold its parameters and filters."""
+
+    logscale: bool
+    if TYPE_CHECKING:  # TorchScript must infer these.
+        act: Any
+        upsample: Any
+        downsample: Any
+
+    def forward(self, hidden_states: Tensor) -> Tensor:
+        if not torch.jit.is_scripting() and self._has_hooked_children():
+            result: Tensor = self.downsample(self.act(self.upsample(hidden_states)))
+            return result
+        alpha = self.act.alpha.view(-1, 1)
+        beta = self.act.beta.view(-1, 1) if hasattr(self.act, "beta") else alpha
+        if self.logscale:
+            alpha, beta = alpha.exp(), beta.exp()
+        if hasattr(self.downsample, "lowpass"):
+            down_filter = self.downsample.lowpass.filter
+        else:
+            down_filter = self.downsample.filter
+        arguments: list[Tensor | None] = [hidden_states, alpha, beta]
+        result = torch.ops.myops.anti_aliased(
+            "myops::snake", arguments, [0.0, 0.0, 0.0], self.upsample.filter, down_filter
+        )
+        return result
+
+    @torch.jit.unused
+    def _has_hooked_children(self) -> bool:
+        children = [module for module in self.modules() if module is not self]
+        return any(modes.does_more_than_forward(m) or "forward" in vars(m) for m in children)
 
 
 class ApertusXIELU(torch.nn.Module):

@@ -21,11 +21,19 @@ function(add_gtest name)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
 endfunction()
 
-add_gtest(api_test api_test.cpp stored_test.cpp)
+add_gtest(api_test api_test.cpp layers_test.cpp stored_test.cpp)
 target_compile_definitions(api_test PRIVATE MYOPS_STORED="${PROJECT_SOURCE_DIR}/tests/stored")
 
+add_gtest(jit_test jit_test.cpp)
+file(GLOB nvrtc "${MYOPS_TORCH_ROOT}/../nvidia/*/lib/libnvrtc.so.*")
+list(APPEND nvrtc libnvrtc.so)
+list(GET nvrtc 0 nvrtc)
+target_compile_definitions(jit_test PRIVATE MYOPS_NVRTC="${nvrtc}"
+  MYOPS_CXX="${CMAKE_CXX_COMPILER}" MYOPS_TORCH_ROOT="${MYOPS_TORCH_ROOT}")
+target_link_libraries(jit_test PRIVATE ${CMAKE_DL_LIBS})
+
 # The CUDA bodies and the CPU roi_align run here under sanitizers, so no stray access goes unseen.
-add_gtest(sanitized_test cuda_on_host_test.cpp roi_align_test.cpp
+add_gtest(sanitized_test cuda_on_host_test.cpp roi_align_test.cpp rpn_on_host_test.cpp
           "${PROJECT_SOURCE_DIR}/csrc/detection/roi_align/cpu.cpp"
           "${PROJECT_SOURCE_DIR}/csrc/runtime/parallel.cpp")
 block()
@@ -58,7 +66,7 @@ target_link_libraries(primitive_kernels PUBLIC myops)
 get_target_property(extra myops MYOPS_EXTRA_ISAS)
 if(extra)
   set_target_properties(primitive_kernels PROPERTIES MYOPS_EXTRA_ISAS "${extra}")
-  target_compile_definitions(primitive_kernels PUBLIC MYOPS_WITH_PORTABLE16)
+  target_compile_definitions(primitive_kernels PUBLIC MYOPS_WITH_TEST_ISAS)
 endif()
 _myops_add_for_each_isa(primitive_kernels primitives "#include <primitive_kernels.h>")
 

@@ -3,9 +3,10 @@
 #include <ATen/ATen.h>
 #include <gtest/gtest.h>
 #include <myops/api/invoke.h>
-#include <myops/pointwise/cuda/entries.h>
+#include <myops/layers/anti_aliased/cuda_entry.h>
 #include <myops/pointwise/schemas/operator.h>
 #include <myops_table.h>
+#include <on_host.h>
 #include <torch/csrc/autograd/autograd.h>
 
 #include <numeric>
@@ -17,22 +18,10 @@ using at::Tensor;
 using Key = c10::DispatchKey;
 using Shape = std::vector<int64_t>;
 
-template <class Body>
-struct OnHost {
-  static const char* launch(const Plan& plan, const cuda::Grid& grid, void* /*stream*/) {
-    const typename Body::Arguments arguments(plan, grid);
-    for (int64_t block = grid.blocks() - 1; block >= 0; --block) {
-      for (int thread = 0; thread < cuda::kThreadsPerBlock; ++thread)
-        Body::run(arguments, block, thread);
-    }
-    return nullptr;
-  }
-};
-
 // Registers a twin of a catalogue operator whose CUDA kernels run on the host.
 template <class Struct>
 const Formula& host_twin(const std::string& name) {
-  static constexpr auto kTable = tabulate<Struct, cuda::Table, cuda::Entries<OnHost>::Entry>();
+  static constexpr auto kTable = layers::anti_aliased::cuda_table_of<Struct, testing::OnHost>();
   static Definition definition = *find_operator("myops::" + name).formula().definition;
   definition.cuda = &kTable;
   register_operator("host", definition);
@@ -72,10 +61,49 @@ class Scenario {
     for (int i = 0; i < count; ++i) expect_near(actual[i], expected[i]);
   }
 
-  void check_routine(const Formula& formula, const std::string& lineage, const Shape& like) const {
-    const auto actual = evaluate(Key::CUDA, formula, lineage, like);
-    const auto expected = evaluate(Key::CompositeExplicitAutograd, formula, lineage, like);
-    for (size_t i = 0; i < like.size(); ++i) expect_near(actual[i], expected[i].to(at::kDouble));
+  void check_routine(const Formula& formula, const std::string& lineage) const {
+    expect_near(evaluate(Key::CUDA, formula, lineage, {-1})[0],
+                evaluate(Key::CompositeExplicitAutograd, formula, lineage, {-1})[0]);
+  }
+
+  // A layer's kernels against autograd through its composition, whose arguments are `given`.
+  void check_layer(const std::string& name, std::vector<Tensor> given,
+                   const torch::jit::Stack& options) const {
+    const auto stack_of = [&](const std::vector<Tensor>& tensors) {
+      c10::List<std::optional<Tensor>> arguments;
+      for (const Tensor& tensor : tensors) arguments.push_back(tensor);
+      torch::jit::Stack stack{formula_.op, arguments, std::vector<double>(tensors.size())};
+      stack.insert(stack.end(), options.begin(), options.end());
+      return stack;
+    };
+    std::vector<Tensor> wide;
+    for (const Tensor& tensor : given)
+      wide.push_back(tensor.to(at::kDouble).detach().requires_grad_());
+    const Tensor expected =
+        call("myops::" + name, "", Key::CompositeExplicitAutograd, stack_of(wide)).toTensor();
+    expect_near(call("myops::" + name, "", Key::CUDA, stack_of(given)).toTensor(), expected);
+
+    torch::jit::Stack stack = stack_of(given);
+    stack.insert(stack.begin(),
+                 {factor_, Shape(positions_.begin(), positions_.begin() + std::ssize(given))});
+    const auto actual =
+        call("myops::_" + name + "_backward", "", Key::CUDA, stack).toTensorVector();
+    const auto gradients = torch::autograd::grad({expected}, wide, {factor_.to(at::kDouble)});
+    for (size_t i = 0; i < given.size(); ++i) expect_near(actual[i], gradients[i]);
+  }
+
+  void check_packed(bool interleaved, bool gate_first) const {
+    std::vector<Tensor> given(tensors_.begin() + 1, tensors_.end());
+    given[0] = at::cat({tensors_[0], tensors_[0].flip(0)}, -1);
+    check_layer("packed", given, {-1, interleaved, gate_first});
+  }
+
+  void check_anti_aliased(const c10::IValue& filter) const {
+    std::vector<Tensor> given = tensors_;
+    for (int i = 1; i < formula_.signature.inputs; ++i)
+      given[i] = given[i].expand_as(given[0]).contiguous();
+    check_layer("anti_aliased", given,
+                {filter, filter.isNone() ? filter : filter.toTensor().flip(0)});
   }
 
  private:
@@ -124,6 +152,8 @@ void check_operator(const Formula& formula) {
         {random({2, 8}), {2, 8}},
         {random({38}).narrow(0, 1, 37), {37}},  // Misaligned, with a tail.
         {random({5, 16}), {16}},
+        {random({3, 2, 32}).narrow(2, 8, 16), {2, 1}},
+        {random({2, 296}), {2, 1}},  // Its sums go by warps, and the last has idle threads.
         {random({6, 1}), {11}},
         {random({2, 3, 9}), {3, 1}},
         {random({3, 4, 10}).slice(2, 0, 10, 2).permute({2, 0, 1}), {5, 1, 4}},
@@ -134,17 +164,15 @@ void check_operator(const Formula& formula) {
       scenario.check_gradients(formula.signature.inputs);
       scenario.check_gradients(formula.signature.size);
     }
-    const Scenario scenario(formula, random({3, 7}), {7});
-    for (const std::string lineage : {"s", "p0/s", "p0/p0/s", "p0/p0/p0/s"}) {
-      scenario.check_routine(formula, "p0/" + lineage, {-1});
-      if (formula.slope) scenario.check_routine(*formula.slope, lineage, {-1});
+    const Scenario scenario(formula, random({3, 8}), {});
+    scenario.check_routine(formula, c10::str('f', formula.signature.size - 1));
+    if (formula.slope) scenario.check_routine(*formula.slope, "s");
+    if (formula.signature.inputs == 2) {
+      scenario.check_packed(/*interleaved=*/false, /*gate_first=*/false);
+      for (const bool gate_first : {false, true})
+        scenario.check_packed(/*interleaved=*/true, gate_first);
     }
-    // The backward of a backward, which is a launch for each term.
-    const int last = formula.signature.size - 1;
-    if (last > 0) {
-      scenario.check_routine(formula, c10::str("b0:0/b0,", last, ",", last + 1, ":0"),
-                             {0, last, last + 1});
-    }
+    Scenario(formula, random({2, 2, 5}), {2, 1}).check_anti_aliased({});
   }
 }
 
@@ -155,9 +183,28 @@ MYOPS_FOR_EACH_OPERATOR(MYOPS_TEST_ON_HOST)
 TEST(CudaOnHost, ThreadsThatSumSeveralPacks) {
   const Formula& add = host_twin<activations::Add>("add");
   for (const auto& [shape, others] :
-       std::vector<std::pair<Shape, Shape>>{{{270'001}, {1}}, {{70'000, 3}, {3}}}) {
+       std::vector<std::pair<Shape, Shape>>{{{540'001}, {1}}, {{70'000, 3}, {3}}}) {
     Scenario(add, at::randn(shape, at::kDouble), others).check_gradients(3);
   }
+}
+
+TEST(CudaOnHost, TypedThreadsThatWalk) {
+  const Formula& elu = host_twin<activations::ELU>("elu");
+  for (const Shape& others : {Shape{3, 1}, Shape{140}}) {
+    const Shape shape = others.size() == 2 ? Shape{1, 3, 180'004} : Shape{3'901, 140};
+    Scenario(elu, at::randn(shape), others).check_gradients(2);
+  }
+}
+
+TEST(CudaOnHost, AntiAliasedRowsOfEveryLength) {
+  const Formula& snake = host_twin<activations::Snake>("snake");
+  const int64_t tile = layers::anti_aliased::outputs_per_block(sizeof(double));
+  for (const int64_t length :
+       Shape{1, 2, 3, 4, 6, tile - 1, tile, tile + 1, tile + 2, tile + 3, tile + 6, 2 * tile}) {
+    const Scenario scenario(snake, at::randn({2, 1, length}, at::kDouble), {2, 1, 1});
+    scenario.check_anti_aliased(at::randn({12}, at::kDouble) / 4);
+  }
+  Scenario(snake, at::randn({1, 2100, 2}).transpose(1, 2), {}).check_anti_aliased({});
 }
 
 TEST(CudaOnHost, LimitsAtInfinity) {

@@ -118,8 +118,8 @@ TEST_P(OnEachIsa, PowAndFmodKeepTheirBoundsAndTheSpecialValuesOfC) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Released, OnEachIsa, ::testing::Values("default", "avx2", "avx512"));
-#ifdef MYOPS_WITH_PORTABLE16
-INSTANTIATE_TEST_SUITE_P(Portable, OnEachIsa, ::testing::Values("portable16"));
+#ifdef MYOPS_WITH_TEST_ISAS
+INSTANTIATE_TEST_SUITE_P(Portable, OnEachIsa, ::testing::Values("portable16", "gpu_arithmetic"));
 #endif
 
 // The value and the derivative of a function on dual numbers.

@@ -14,11 +14,7 @@ namespace {
 
 using at::Tensor;
 
-Array array_of(const Tensor& t) {
-  return {t.data_ptr(),
-          {t.size(0), t.size(1), t.size(2), t.size(3)},
-          {t.stride(0), t.stride(1), t.stride(2), t.stride(3)}};
-}
+Array array_of(const Tensor& tensor) { return detection::array_of(tensor, tensor.data_ptr()); }
 
 bool run_on_host(cuda::Pass pass, const Pooling& pooling) {
   return cuda::with_body(pass, pooling, [&]<class Body>(Body /*body*/) {

@@ -9,8 +9,9 @@ from table import TABLE
 
 os.environ.setdefault("MYOPS_CACHE_DIR", str(Path(__file__).parents[2] / "build" / "formulas"))
 
-# "portable16" is the AVX-512 code on portable vectors, which only test builds have.
-CAPABILITIES = ["default", "avx2", "avx512", "portable16"]
+# Only test builds have the last two: the AVX-512 code on portable vectors, and a GPU's methods with
+# the errors that NVIDIA's manual allows them.
+CAPABILITIES = ["default", "avx2", "avx512", "portable16", "gpu_arithmetic"]
 
 
 def pytest_addoption(parser):

@@ -11,6 +11,7 @@ import myops
 from checks import assert_near, tensors_of
 from derivatives import defined
 from table import BY_NAME, TABLE, Everything
+from test_laplacian import nested
 
 
 def check_data_parallel(mesh):
@@ -26,6 +27,22 @@ def check_data_parallel(mesh):
         for parameter, reference in zip(wrapped.parameters(), expected, strict=True):
             sharded = hasattr(parameter.grad, "full_tensor")
             assert_near(parameter.grad.full_tensor() if sharded else parameter.grad, reference)
+
+
+def check_laplacian_under_ddp(_mesh):
+    x = torch.randn(2, 5, 3)
+    model = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Tanh(), torch.nn.Linear(4, 1))
+    loss = sum(part.square().sum() for part in nested(model, x.flatten(0, 1).requires_grad_()))
+    expected = torch.autograd.grad(loss / 2, list(model.parameters()))
+    for finds in (False, True):
+        twin = copy.deepcopy(model)
+        wrapped = torch.nn.parallel.DistributedDataParallel(twin, find_unused_parameters=finds)
+        for _ in range(2):
+            twin.zero_grad()
+            parts = myops.laplacian(wrapped, x[dist.get_rank()])
+            sum(part.square().sum() for part in parts).backward()
+        for parameter, reference in zip(twin.parameters(), expected, strict=True):
+            assert_near(parameter.grad, reference)
 
 
 def check_dtensor(mesh):
@@ -138,7 +155,10 @@ def worker(rank, rendezvous, shape, checks):
 
 @pytest.mark.parametrize(
     ("shape", "checks"),
-    [((2,), [check_data_parallel, check_dtensor]), ((2, 2), [check_against_built_ins])],
+    [
+        ((2,), [check_data_parallel, check_laplacian_under_ddp, check_dtensor]),
+        ((2, 2), [check_against_built_ins]),
+    ],
     ids=["two", "four"],
 )
 def test_processes(tmp_path, monkeypatch, shape, checks):

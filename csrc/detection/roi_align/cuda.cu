@@ -5,10 +5,8 @@
 namespace myops::detection::cuda {
 namespace {
 
-constexpr int kThreadsPerBlock = 256;
-
 template <class Body>
-__global__ void __launch_bounds__(kThreadsPerBlock)
+__global__ void __launch_bounds__(kThreadsPerBlock, Body::kBlocksWanted)
     roi_align_kernel(const MYOPS_GRID_CONSTANT Pooling pooling, int64_t threads) {
   const int64_t thread = int64_t{blockIdx.x} * kThreadsPerBlock + threadIdx.x;
   const bool valid = thread >= threads || Body::run(pooling, thread);

@@ -2,8 +2,8 @@
 // nothing for that box. The tests run this same code on the host.
 #pragma once
 
+#include <myops/detection/cuda_index.h>
 #include <myops/detection/roi_align/geometry.h>
-#include <myops/runtime/convert.h>
 
 namespace myops::detection::cuda {
 
@@ -13,43 +13,15 @@ enum class Pass : uint8_t {
   gather,   // Backward that repeats bit for bit: each thread owns pixels, and visits every box.
 };
 
-// The position-th element of an array, counted so that neighbouring threads touch neighbours.
-struct Index {
-  MYOPS_INLINE Index(int64_t position, const Array& array, int64_t channels) {
-    const bool channels_last = array.strides[1] == 1;
-    if (channels_last) channel = take(position, channels);
-    column = take(position, array.sizes[3]);
-    row = take(position, array.sizes[2]);
-    if (!channels_last) channel = take(position, channels);
-    first = position;
-  }
-
-  int64_t first, channel = 0, row, column;
-
- private:
-  MYOPS_INLINE static int64_t take(int64_t& position, int64_t size) {
-    const int64_t outer = position / size;
-    const int64_t index = position - outer * size;
-    position = outer;
-    return index;
-  }
-};
-
-template <class Element>
-MYOPS_INLINE Element* element(const Array& array, int64_t first, int64_t channel, int64_t row = 0,
-                              int64_t column = 0) {
-  return static_cast<Element*>(array.data) + first * array.strides[0] + channel * array.strides[1] +
-         row * array.strides[2] + column * array.strides[3];
-}
-
 // Calls visit(sample) along one axis of a bin. Samples between the same two pixels are joined
 // first, or a fine grid would add millions of terms, each too small to change the sum.
-template <class Coordinate, class Visit>
-MYOPS_INLINE void for_each_sample(const Axis<Coordinate>& axis, int64_t bin_index, Visit visit) {
+template <class Coordinate, class Int, class Visit>
+MYOPS_INLINE void for_each_sample(const Axis<Coordinate, Int>& axis, Int bin_index, Visit visit) {
   const auto bin = axis.bin(bin_index);
-  Sample<Coordinate> held{-1, -1, 0, 0};
-  for (int64_t i = 0; i <= bin.count; ++i) {
-    Sample<Coordinate> next{-1, -1, 0, 0};
+  Sample<Coordinate, Int> held{-1, -1, 0, 0};
+  MYOPS_ROLLED
+  for (Int i = 0; i <= bin.count; ++i) {
+    Sample<Coordinate, Int> next{-1, -1, 0, 0};
     if (i < bin.count && !axis.sample(bin, i, next)) continue;
     if (next.low == held.low) {
       held.low_weight += next.low_weight;
@@ -62,70 +34,73 @@ MYOPS_INLINE void for_each_sample(const Axis<Coordinate>& axis, int64_t bin_inde
 }
 
 // Calls visit(offset, weight) for the four pixels around each sample of a bin.
-template <class Coordinate, class Visit>
-MYOPS_INLINE void for_each_corner(const Box<Coordinate>& box, const Index& at, const Array& map,
-                                  Visit visit) {
-  for_each_sample(box.rows, at.row, [&](const Sample<Coordinate>& y) {
-    for_each_sample(box.columns, at.column, [&](const Sample<Coordinate>& x) {
-      visit(y.low * map.strides[2] + x.low * map.strides[3], y.low_weight * x.low_weight);
-      visit(y.low * map.strides[2] + x.high * map.strides[3], y.low_weight * x.high_weight);
-      visit(y.high * map.strides[2] + x.low * map.strides[3], y.high_weight * x.low_weight);
-      visit(y.high * map.strides[2] + x.high * map.strides[3], y.high_weight * x.high_weight);
+template <class Coordinate, class Int, class Visit>
+MYOPS_INLINE void for_each_corner(const Box<Coordinate, Int>& box, const Index<Int>& at,
+                                  const Array& map, Visit visit) {
+  for_each_sample(box.rows, at.row, [&](const Sample<Coordinate, Int>& y) {
+    for_each_sample(box.columns, at.column, [&](const Sample<Coordinate, Int>& x) {
+      visit(offset_of<Int>(map, 0, 0, y.low, x.low), y.low_weight * x.low_weight);
+      visit(offset_of<Int>(map, 0, 0, y.low, x.high), y.low_weight * x.high_weight);
+      visit(offset_of<Int>(map, 0, 0, y.high, x.low), y.high_weight * x.low_weight);
+      visit(offset_of<Int>(map, 0, 0, y.high, x.high), y.high_weight * x.high_weight);
     });
   });
 }
 
-// One bin of one box, in several channels that share the work of finding its samples. They lie
+// One place of an array, in several channels that share the work of finding its samples. They lie
 // `groups` apart, so that neighbouring threads touch neighbours in either layout.
-struct BinOfThread {
-  static constexpr int kChannels = 4;
-
-  static int64_t threads(const Pooling& pooling) {
-    const int64_t* sizes = pooling.pooled.sizes;
-    return sizes[0] * divide_up(sizes[1], kChannels) * sizes[2] * sizes[3];
+template <class Int, int kChannels>
+struct PlaceOfThread {
+  static int64_t threads(const Array& array) {
+    return array.sizes[0] * divide_up(array.sizes[1], kChannels) * array.sizes[2] * array.sizes[3];
   }
 
-  MYOPS_INLINE BinOfThread(const Array& pooled, int64_t thread)
-      : channels(pooled.sizes[1]),
-        groups(divide_up(channels, kChannels)),
-        at(thread, pooled, groups) {}
+  MYOPS_INLINE PlaceOfThread(const Array& array, int64_t thread)
+      : channels(static_cast<Int>(array.sizes[1])),
+        groups((channels + kChannels - 1) / kChannels),
+        at(static_cast<Int>(thread), array, groups) {}
 
   [[nodiscard]] MYOPS_INLINE bool has(int c) const { return at.channel + c * groups < channels; }
   // A channel past the last repeats the first, so reading it needs no branch.
-  [[nodiscard]] MYOPS_INLINE int64_t channel(int c) const {
+  [[nodiscard]] MYOPS_INLINE Int channel(int c) const {
     return at.channel + (has(c) ? c * groups : 0);
   }
+  [[nodiscard]] MYOPS_INLINE Int offset_in(const Array& array, int c) const {
+    return offset_of(array, at.first, channel(c), at.row, at.column);
+  }
 
-  int64_t channels, groups;
-  Index at;
+  Int channels, groups;
+  Index<Int> at;
 };
 
-template <class Stored, class Coordinate>
+template <class Stored, class Coordinate, class Int>
 struct Bodies {
   using T = ComputeOf<Stored>;
+  using Rectangle = Box<Coordinate, Int>;
 
   struct Pool {
-    static constexpr int kChannels = BinOfThread::kChannels;
+    static constexpr int kChannels = 4;
+    static constexpr int kBlocksWanted = sizeof(Int) == 4 ? 4 : 1;  // 64 registers a thread.
+    using Place = PlaceOfThread<Int, kChannels>;
 
-    static int64_t threads(const Pooling& pooling) { return BinOfThread::threads(pooling); }
+    static int64_t threads(const Pooling& pooling) { return Place::threads(pooling.pooled); }
 
     MYOPS_INLINE static bool run(const Pooling& pooling, int64_t thread) {
-      const BinOfThread bin(pooling.pooled, thread);
-      const Index& at = bin.at;
-      const Box<Coordinate> box(pooling, at.first);
+      const Place bin(pooling.pooled, thread);
+      const Rectangle box(pooling, bin.at.first);
       if (box.image < 0) return false;
       T sums[kChannels];
-      const Stored* planes[kChannels];
+      Int planes[kChannels];
       MYOPS_UNROLL
       for (int c = 0; c < kChannels; ++c) {
         sums[c] = box.finite ? T{0} : static_cast<T>(math::kNaN);
-        planes[c] = element<const Stored>(pooling.map, box.image, bin.channel(c));
+        planes[c] = offset_of<Int>(pooling.map, box.image, bin.channel(c), 0, 0);
       }
       if (box.finite) {
-        for_each_corner(box, at, pooling.map, [&](int64_t offset, Coordinate weight) {
+        for_each_corner(box, bin.at, pooling.map, [&](Int offset, Coordinate weight) {
           MYOPS_UNROLL
           for (int c = 0; c < kChannels; ++c) {
-            sums[c] += static_cast<T>(weight) * math::load_widened<1>(planes[c] + offset).lanes;
+            sums[c] += static_cast<T>(weight) * read(pooling.map, planes[c] + offset);
           }
         });
       }
@@ -133,37 +108,39 @@ struct Bodies {
       for (int c = 0; c < kChannels; ++c) {
         if (!bin.has(c)) continue;
         math::store_narrowed<1>(
-            sums[c], element<Stored>(pooling.pooled, at.first, bin.channel(c), at.row, at.column));
+            sums[c], static_cast<Stored*>(pooling.pooled.data) + bin.offset_in(pooling.pooled, c));
       }
       return true;
     }
   };
 
   struct Scatter {
-    static constexpr int kChannels = BinOfThread::kChannels;
+    static constexpr int kChannels = 4;
+    static constexpr int kBlocksWanted = 1;
+    using Place = PlaceOfThread<Int, kChannels>;
 
-    static int64_t threads(const Pooling& pooling) { return BinOfThread::threads(pooling); }
+    static int64_t threads(const Pooling& pooling) { return Place::threads(pooling.pooled); }
 
     MYOPS_INLINE static bool run(const Pooling& pooling, int64_t thread) {
-      const BinOfThread bin(pooling.pooled, thread);
-      const Index& at = bin.at;
-      const Box<Coordinate> box(pooling, at.first);
+      const Place bin(pooling.pooled, thread);
+      const Rectangle box(pooling, bin.at.first);
       if (box.image < 0 || !box.finite) return box.image >= 0;
       T gradients[kChannels];
-      T* planes[kChannels];
+      Int planes[kChannels];
       MYOPS_UNROLL
       for (int c = 0; c < kChannels; ++c) {
-        gradients[c] = read(pooling.pooled, at.first, bin.channel(c), at.row, at.column);
-        planes[c] = element<T>(pooling.map, box.image, bin.channel(c));
+        gradients[c] = read(pooling.pooled, bin.offset_in(pooling.pooled, c));
+        planes[c] = offset_of<Int>(pooling.map, box.image, bin.channel(c), 0, 0);
       }
-      for_each_corner(box, at, pooling.map, [&](int64_t offset, Coordinate weight) {
+      T* const map = static_cast<T*>(pooling.map.data);
+      for_each_corner(box, bin.at, pooling.map, [&](Int offset, Coordinate weight) {
         MYOPS_UNROLL
         for (int c = 0; c < kChannels; ++c) {
           if (!bin.has(c)) continue;
 #ifdef __CUDA_ARCH__
-          atomicAdd(planes[c] + offset, static_cast<T>(weight) * gradients[c]);
+          atomicAdd(map + (planes[c] + offset), static_cast<T>(weight) * gradients[c]);
 #else
-          planes[c][offset] += static_cast<T>(weight) * gradients[c];
+          map[planes[c] + offset] += static_cast<T>(weight) * gradients[c];
 #endif
         }
       });
@@ -172,54 +149,78 @@ struct Bodies {
   };
 
   struct Gather {
-    static constexpr int kChannels = 8;  // For each thread; they share the search through boxes.
+    static constexpr int kChannels = 16;
+    static constexpr int kBlocksWanted = 1;
+    using Place = PlaceOfThread<Int, kChannels>;
 
-    static int64_t threads(const Pooling& pooling) {
-      const int64_t* sizes = pooling.map.sizes;
-      return sizes[0] * divide_up(sizes[1], kChannels) * sizes[2] * sizes[3];
-    }
+    static int64_t threads(const Pooling& pooling) { return Place::threads(pooling.map); }
 
     MYOPS_INLINE static bool run(const Pooling& pooling, int64_t thread) {
-      const Array& pooled = pooling.pooled;
-      const Index at(thread, pooling.map, divide_up(pooled.sizes[1], kChannels));
-      const int64_t channel = at.channel * kChannels;
-      const int64_t channels = smaller(kChannels, pooled.sizes[1] - channel);
+      const Place pixel(pooling.map, thread);
+      const auto boxes = static_cast<Int>(pooling.pooled.sizes[0]);
+      const auto scale = static_cast<Coordinate>(pooling.spatial_scale);
       T sums[kChannels] = {};
-      bool valid = true;
-      for (int64_t index = 0; index < pooled.sizes[0]; ++index) {
-        const Box<Coordinate> box(pooling, index);
-        valid = valid && box.image >= 0;
-        if (box.image != at.first || !box.finite || !box.rows.may_reach(at.row, pooled.sizes[2]) ||
-            !box.columns.may_reach(at.column, pooled.sizes[3])) {
-          continue;
-        }
-        for (int64_t row = 0; row < pooled.sizes[2]; ++row) {
-          const Coordinate row_weight = box.rows.weight_of(at.row, row);
-          for (int64_t column = 0; row_weight != 0 && column < pooled.sizes[3]; ++column) {
-            const auto weight =
-                static_cast<T>(row_weight * box.columns.weight_of(at.column, column));
-            if (weight == 0) continue;
-            MYOPS_UNROLL
-            for (int c = 0; c < kChannels; ++c) {
-              if (c < channels) sums[c] += weight * read(pooled, index, channel + c, row, column);
-            }
-          }
+      const auto* corners = static_cast<const Coordinate*>(pooling.boxes);
+      for (Int index = 0; index < boxes; ++index, corners += 5) {
+        using Along = Axis<Coordinate, Int>;
+        if (corners[0] == static_cast<Coordinate>(pixel.at.first) &&
+            Along::may_reach(corners[2], corners[4], scale, pixel.at.row) &&
+            Along::may_reach(corners[1], corners[3], scale, pixel.at.column)) {
+          add_box(pooling, pixel, index, sums);
         }
       }
       MYOPS_UNROLL
       for (int c = 0; c < kChannels; ++c) {
-        if (c < channels)
-          *element<T>(pooling.map, at.first, channel + c, at.row, at.column) = sums[c];
+        if (pixel.has(c))
+          static_cast<T*>(pooling.map.data)[pixel.offset_in(pooling.map, c)] = sums[c];
+      }
+      bool valid = true;
+      for (Int index = 0; thread == 0 && index < boxes; ++index) {
+        valid = valid && Rectangle(pooling, index).image >= 0;
       }
       return valid;
     }
+
+    MYOPS_INLINE static void add_box(const Pooling& pooling, const Place& pixel, Int index,
+                                     T* sums) {
+      const Array& pooled = pooling.pooled;
+      const Rectangle box(pooling, index);
+      if (box.image != pixel.at.first || !box.finite) return;
+      Int row, row_end, first_column, column_end;
+      box.rows.bins_near(pixel.at.row, static_cast<Int>(pooled.sizes[2]), row, row_end);
+      box.columns.bins_near(pixel.at.column, static_cast<Int>(pooled.sizes[3]), first_column,
+                            column_end);
+      for (; row < row_end; ++row) {
+        const Coordinate row_weight = box.rows.weight_of(pixel.at.row, row);
+        for (Int column = first_column; row_weight != 0 && column < column_end; ++column) {
+          const auto weight =
+              static_cast<T>(row_weight * box.columns.weight_of(pixel.at.column, column));
+          if (weight == 0) continue;
+          MYOPS_UNROLL
+          for (int c = 0; c < kChannels; ++c) {
+            sums[c] +=
+                weight * read(pooled, offset_of(pooled, index, pixel.channel(c), row, column));
+          }
+        }
+      }
+    }
   };
 
-  MYOPS_INLINE static T read(const Array& array, int64_t first, int64_t channel, int64_t row,
-                             int64_t column) {
-    return math::load_widened<1>(element<const Stored>(array, first, channel, row, column)).lanes;
+  MYOPS_INLINE static T read(const Array& array, Int offset) {
+    return math::load_widened<1>(static_cast<const Stored*>(array.data) + offset).lanes;
   }
 };
+
+inline bool is_small(const Array& array) {
+  constexpr int64_t kLimit = 1 << 29;  // Leaves room for the geometry's margins.
+  double reach = 0;
+  double count = 1;
+  for (int axis = 0; axis < 4; ++axis) {
+    reach += static_cast<double>(array.sizes[axis]) * static_cast<double>(array.strides[axis]);
+    count *= static_cast<double>(array.sizes[axis] > 0 ? array.sizes[axis] : 1);
+  }
+  return reach < 4.0 * kLimit && count < kLimit;
+}
 
 // Calls `run(Body{})` with the body for this pass and these types.
 template <class Run>
@@ -229,8 +230,14 @@ auto with_body(Pass pass, const Pooling& pooling, Run run) {
       if (pass == Pass::pool) return run(typename Of::Pool{});
       return pass == Pass::scatter ? run(typename Of::Scatter{}) : run(typename Of::Gather{});
     };
-    return pooling.boxes_are_double ? choose(Bodies<Stored, double>{})
-                                    : choose(Bodies<Stored, ComputeOf<Stored>>{});
+    if constexpr (!std::is_same_v<Stored, double>) {
+      if (!pooling.boxes_are_double) {
+        return is_small(pooling.map) && is_small(pooling.pooled)
+                   ? choose(Bodies<Stored, float, int32_t>{})
+                   : choose(Bodies<Stored, float, int64_t>{});
+      }
+    }
+    return choose(Bodies<Stored, double, int64_t>{});
   });
 }
 

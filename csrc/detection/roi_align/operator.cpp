@@ -44,13 +44,6 @@ void check(const Tensor& input, const Tensor& rois, const Settings& settings) {
                     settings.sampling_ratio);
 }
 
-Array array_of(const Tensor& tensor) {
-  Array array{data_of(tensor, kName), {}, {}};
-  std::ranges::copy(tensor.sizes(), array.sizes);
-  std::ranges::copy(tensor.strides(), array.strides);
-  return array;
-}
-
 template <Key kKey>
 Tensor make_result(c10::SymIntArrayRef sizes, at::TensorOptions options, bool channels_last) {
   const auto format = channels_last ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous;
@@ -64,8 +57,8 @@ void run([[maybe_unused]] cuda::Pass pass, const Tensor& map, const Tensor& pool
          const Tensor& rois, const Settings& settings) {
   const bool wide = rois.scalar_type() == at::kDouble || pooled.scalar_type() == at::kDouble;
   const Tensor boxes = rois.to(wide ? at::kDouble : at::kFloat).contiguous();
-  const Pooling pooling{array_of(map),
-                        array_of(pooled),
+  const Pooling pooling{array_of(map, data_of(map, kName)),
+                        array_of(pooled, data_of(pooled, kName)),
                         element_type_of(pooled.scalar_type()),
                         data_of(boxes, kName),
                         wide,

@@ -1,5 +1,5 @@
-// rpn_inv_normalize runs on the pointwise engine, with `k` a tensor of each channel's number
-// mod 4. So the eight numbers travel with a CUDA launch, and nothing is copied to the device.
+// Except on CUDA, rpn_inv_normalize runs on the pointwise engine, with `k` a tensor of each
+// channel's number mod 4.
 #pragma once
 
 #include <myops/formula/formula.h>
@@ -14,10 +14,12 @@ struct InverseNormalize {
     return where(k < 2, where(k < 1, first, second), where(k < 3, third, fourth));
   }
 
+  MYOPS_INLINE static auto of_one(auto delta, auto mean, auto std) { return delta * std + mean; }
+
   // nvcc 13.0 crashes on ten `auto` arguments. The numbers are never differentiated.
   template <class N>
   MYOPS_INLINE static auto apply(auto deltas, N k, N m0, N m1, N m2, N m3, N s0, N s1, N s2, N s3) {
-    return deltas * pick(k, s0, s1, s2, s3) + pick(k, m0, m1, m2, m3);
+    return of_one(deltas, pick(k, m0, m1, m2, m3), pick(k, s0, s1, s2, s3));
   }
 };
 

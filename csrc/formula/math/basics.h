@@ -34,6 +34,12 @@ MYOPS_INLINE V horner(V x, double first, auto... rest) {
   }
 }
 
+// x^2 for a series in which a tiny one is lost. It is never subnormal, which would be slow.
+template <class V>
+MYOPS_INLINE V square_for_series(V x) {
+  return mul_add(x, x, kSingle<V> ? 0x1p-80 : 0x1p-200);
+}
+
 template <class V>
 MYOPS_INLINE typename V::Mask is_nan(V x) {
   return x != x;  // NOLINT(misc-redundant-expression)
@@ -62,6 +68,33 @@ MYOPS_INLINE V with_sign_of(V magnitude, V x) {
 template <class V>
 MYOPS_INLINE V sqrt(V x) {
   return square_root(x);
+}
+
+// A function of floats, computed on doubles and rounded.
+template <class V, class... Others>
+MYOPS_INLINE V as_doubles(auto function, V first, Others... others) {
+  if constexpr (IsTwin<V>) {
+    return {as_doubles(function, first.low, others.low...),
+            as_doubles(function, first.high, others.high...)};
+  } else if constexpr (V::kLanes == 1) {
+    return function(first.template to<double>(), others.template to<double>()...)
+        .template to<float>();
+  } else {
+    using Half = Vec<float, V::kLanes / 2>;
+    const auto half_of = [](V whole, int which) MYOPS_INLINE_LAMBDA {
+      float lanes[V::kLanes];
+      whole.store(lanes);
+      return Half::load(lanes + which * Half::kLanes).template to<double>();
+    };
+    float lanes[V::kLanes];
+    MYOPS_UNROLL
+    for (int which = 0; which < 2; ++which) {
+      function(half_of(first, which), half_of(others, which)...)
+          .template to<float>()
+          .store(lanes + which * Half::kLanes);
+    }
+    return V::load(lanes);
+  }
 }
 
 // Ties go to the even number.

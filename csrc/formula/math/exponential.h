@@ -1,7 +1,8 @@
 // exp, and the functions that are a step away from it. primitives.h states their error bounds.
 #pragma once
 
-#include <myops/formula/math/polynomials.h>
+#include <myops/formula/math/approximate.h>
+#include <myops/formula/math/lookup.h>
 
 namespace myops::inline MYOPS_ISA::math {
 
@@ -31,18 +32,26 @@ MYOPS_INLINE Reduced<V> reduce_by_ln2(V x) {
   }
 }
 
-// exp(x) where that is normal, 0 below, and garbage above and at NaN. Subnormal results are
-// dropped because narrow Gaussians are full of them, and they slow all that follows.
+// exp(x) where that is normal, and 0 below. Subnormal results are dropped because narrow Gaussians
+// are full of them, and they slow all that follows. Above, and at NaN, only tables give no garbage.
 template <class V>
 MYOPS_INLINE V exp_without_overflow(V x) {
   constexpr double kLowest = kSingle<V> ? -87.33654022216797 : -708.3964185322641;
-  const auto [exponent, r] = reduce_by_ln2(x);
-  const V near_one = mul_add(mul_add(exp_polynomial(r), r, 1), r, 1);
-  return select(x < kLowest, V(0), V::from_bits(bits_of(near_one) + exponent));
+  if constexpr (kUsesTables<V>) {
+    const V rounded = mul_add(x, 1.4426950408889634, kRounderTo32nds);
+    const V n = rounded - kRounderTo32nds;
+    const V r = mul_add(n, -kLn2Low<V>, mul_add(n, -kLn2High<V>, x));
+    return scale_by_table(rounded, r, mul_add(short_exp_polynomial(r), r, 1), x, V(kLowest));
+  } else {
+    const auto [exponent, r] = reduce_by_ln2(x);
+    const V near_one = mul_add(mul_add(exp_polynomial(r), r, 1), r, 1);
+    return select(x < kLowest, V(0), V::from_bits(bits_of(near_one) + exponent));
+  }
 }
 
 template <class V>
 MYOPS_INLINE V exp(V x) {
+  if constexpr (kUsesTables<V>) return exp_without_overflow(at_most(x, 89));
   constexpr double kHighest = kSingle<V> ? 88.72283172607422 : 709.782712893384;
   return select(x <= kHighest, exp_without_overflow(x), x + kInfinity);
 }
@@ -68,6 +77,7 @@ MYOPS_INLINE V unflushed(V y, V logarithm) {
 // For x <= 0. The result is never below x, so `at_least` only passes a NaN on.
 template <class V>
 MYOPS_INLINE V exp_of_negative(V x) {
+  if constexpr (kUsesTables<V>) return exp_without_overflow(x);
   return at_least(x, exp_without_overflow(x));
 }
 
@@ -75,16 +85,24 @@ MYOPS_INLINE V exp_of_negative(V x) {
 // wasted.
 template <class V>
 MYOPS_INLINE V bell(V z) {
-  if constexpr (!instructions::kHasFma) return exp_of_negative(-0.5 * (z * z));
+  const V squared = square_for_series(z);
+  if constexpr (!instructions::kHasFma) return exp_of_negative(-0.5 * squared);
   constexpr double kToBase2 = -0.7213475204444817;
   constexpr double kLargest = kSingle<V> ? 174.67308044433594 : 1416.7928370645282;
-  const V squared = z * z;
-  const V rounded = mul_add(squared, kToBase2, kRounder<V>);
-  const V n = rounded - kRounder<V>;
+  constexpr double kShift = kUsesTables<V> ? kRounderTo32nds : kRounder<V>;
+  const V rounded = mul_add(squared, kToBase2, kShift);
+  const V n = rounded - kShift;
   const V f = mul_add(squared, kToBase2, -n);
-  const auto y =
-      bits_of(mul_add(exp2_polynomial(f), f, 1)) + (bits_of(rounded) << kMantissaBits<V>);
-  return at_least(n, select(kLargest < squared, V(0), V::from_bits(y)));
+  if constexpr (kUsesTables<V>) {
+    return scale_by_table(rounded, f, short_exp2_polynomial(f), V(kLargest), squared);
+  } else if constexpr (kApproximates<V>) {
+    const V power = V::from_bits((bits_of(rounded) << kMantissaBits<V>)+bits_of(V(1)));
+    return select(kLargest < squared, V(0), approximate_exp2(f) * power);
+  } else {
+    const auto y =
+        bits_of(mul_add(exp2_polynomial(f), f, 1)) + (bits_of(rounded) << kMantissaBits<V>);
+    return at_least(n, select(kLargest < squared, V(0), V::from_bits(y)));
+  }
 }
 
 // 2^kScale * expm1(x), for an x that keeps 2^(kScale + n) normal.
@@ -92,7 +110,10 @@ template <int kScale, bool kRough = false, class V>
 MYOPS_INLINE V scaled_expm1(V x) {
   const auto [exponent, r] = reduce_by_ln2<kExponentBias<V> + kScale, kRough>(x);
   const V power = V::from_bits(exponent);
-  return mul_add(power, mul_add(exp_polynomial(r), r * r, r), power - 1.0 / (1 << -kScale));
+  // The square of a float is often subnormal, which is slow.
+  const V near_zero =
+      kSingle<V> ? mul_add(exp_polynomial(r) * r, r, r) : mul_add(exp_polynomial(r), r * r, r);
+  return mul_add(power, near_zero, power - 1.0 / (1 << -kScale));
 }
 
 template <class V>
@@ -105,12 +126,18 @@ MYOPS_INLINE V expm1(V x) {
 template <class V>
 MYOPS_INLINE V tanh(V x) {
   const V magnitude = abs(x);
-  // The quotient damps an error in t faster than a rough reduction lets it grow.
-  const V t = scaled_expm1<0, /*kRough=*/true>(at_most(magnitude + magnitude, 40));
-  // Near 1, subtracting a small quotient rounds once, which the slope 1 - y^2 depends on.
-  const auto near_one = 2 < t;
-  const V y = select(near_one, V(1), V(0)) + select(near_one, V(-2), t) / (t + 2);
-  return flip_sign(y, sign_bit(x));
+  if constexpr (kUsesTables<V>) {
+    const V a = at_most(magnitude, 9.5);
+    const V piece = mul_add(mul_add(a, -0.2125, 3.625), a, kRounder<V>);
+    return flip_sign(piecewise(kTanhPieces, bits_of(piece), a), sign_bit(x));
+  } else {
+    // The quotient damps an error in t faster than a rough reduction lets it grow.
+    const V t = scaled_expm1<0, /*kRough=*/true>(at_most(magnitude + magnitude, 40));
+    // Near 1, subtracting a small quotient rounds once, which the slope 1 - y^2 depends on.
+    const auto near_one = 2 < t;
+    const V quotient = divide_by_moderate(select(near_one, V(-2), t), t + 2);
+    return flip_sign(select(near_one, V(1), V(0)) + quotient, sign_bit(x));
+  }
 }
 
 template <class V>
@@ -122,7 +149,7 @@ MYOPS_INLINE V exp_of_minus_abs(V x) {
 template <class V>
 MYOPS_INLINE V sigmoid_tail(V x) {
   const V e = exp_of_minus_abs(x);
-  return e / (1 + e);
+  return divide_by_moderate(e, 1 + e);
 }
 
 template <class V>

@@ -10,7 +10,7 @@ namespace myops::inline MYOPS_ISA::math {
 template <class V>
 MYOPS_INLINE V log1p_near_zero(V f) {
   const V s = f / (2 + f);
-  const V z = s * s;
+  const V z = square_for_series(s);
   return mul_add(s, mul_add(z + z, atanh_polynomial(z), -f), f);
 }
 

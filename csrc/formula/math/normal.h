@@ -6,33 +6,40 @@
 
 namespace myops::inline MYOPS_ISA::math {
 
-// Phi(-a) / exp(-a^2 / 2), for a >= 0. Near zero both steps only correct 1/2, so they round little.
+// Phi(-a) / exp(-a^2 / 2), for a >= 0 as far as Phi(-a) is not 0. Near zero both of the last steps
+// only correct 1/2, so they round little.
 template <class V>
 MYOPS_INLINE V scaled_normal_tail(V a) {
-  const V bounded = at_most(a, 40);
-  const V t = bounded / (bounded + 3);
-  const V smooth = mul_add(t, normal_tail_polynomial(t - 0.5), 0.5);
-  return mul_add(-t, smooth, smooth);
+  if constexpr (kUsesTables<V>) {
+    const V bounded = at_most(a, 14.75);
+    return piecewise(kNormalTailPieces, bits_of(bounded + 1) >> 21, bounded);
+  } else {
+    const V bounded = at_most(a, 40);
+    const V t = divide_by_moderate(bounded, bounded + 3);
+    const V smooth = mul_add(t, normal_tail_polynomial(t - 0.5), 0.5);
+    return mul_add(-t, smooth, smooth);
+  }
 }
 
 // Working from the tail keeps the relative accuracy that 1 + erf loses below zero.
 template <class V>
 MYOPS_INLINE V normal_cdf(V x) {
-  const V tail = exp_of_negative(-0.5 * (x * x)) * scaled_normal_tail(abs(x));
+  const V tail = bell(x) * scaled_normal_tail(abs(x));
   return select(x < 0, tail, 1 - tail);
 }
 
 template <class V>
 MYOPS_INLINE V erf(V x) {
   const V a = abs(x);
-  const V z = a * a;
+  const V z = square_for_series(a);
   const V outer = mul_add(-2 * exp_of_negative(-z), scaled_normal_tail(a * 1.4142135623730951), 1);
   return flip_sign(select(a < 1, mul_add(a, erf_polynomial(z), a), outer), sign_bit(x));
 }
 
 template <class V>
 MYOPS_INLINE V erfc(V x) {
-  const V tail = 2 * exp_of_negative(-(x * x)) * scaled_normal_tail(abs(x) * 1.4142135623730951);
+  const V tail =
+      2 * exp_of_negative(-square_for_series(x)) * scaled_normal_tail(abs(x) * 1.4142135623730951);
   return select(x < 0, 2 - tail, tail);
 }
 

@@ -61,6 +61,24 @@ MYOPS_INLINE V exp2_polynomial(V x) {
   }
 }
 
+// exp(r) = 1 + r + r^2 P(r), |r| <= ln(2) / 64
+template <class V>
+MYOPS_INLINE V short_exp_polynomial(V x) {
+  // Fit error 1.0e-10.
+  return horner(x,
+                0.500004113,
+                0.166667536);
+}
+
+// 2^f = 1 + f P(f), |f| <= 1 / 64
+template <class V>
+MYOPS_INLINE V short_exp2_polynomial(V x) {
+  // Fit error 5.3e-08.
+  return horner(x,
+                0.693157315,
+                0.240228459);
+}
+
 // sin(r) = r + r^3 P(r^2), |r| <= pi / 2
 template <class V>
 MYOPS_INLINE V sin_polynomial(V x) {

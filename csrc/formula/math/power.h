@@ -48,19 +48,8 @@ MYOPS_INLINE V pow(V base, V exponent) {
   return lane_by_lane<LibraryPow>(base, exponent);
 #else
   if constexpr (kSingle<V>) {
-    using Wide =
-        std::conditional_t<(V::kLanes < Native<double>::kLanes), Vec<double, 1>, Native<double>>;
-    float narrow[2][V::kLanes];
-    double wide[2][V::kLanes];
-    base.store(narrow[0]);
-    exponent.store(narrow[1]);
-    for (int i = 0; i < V::kLanes; ++i) wide[0][i] = narrow[0][i];
-    for (int i = 0; i < V::kLanes; ++i) wide[1][i] = narrow[1][i];
-    for (int i = 0; i < V::kLanes; i += Wide::kLanes) {
-      pow_by_logarithm(Wide::load(wide[0] + i), Wide::load(wide[1] + i)).store(wide[0] + i);
-    }
-    for (int i = 0; i < V::kLanes; ++i) narrow[0][i] = static_cast<float>(wide[0][i]);
-    return V::load(narrow[0]);
+    return as_doubles([](auto a, auto b) MYOPS_INLINE_LAMBDA { return pow_by_logarithm(a, b); },
+                      base, exponent);
   } else {
     const V y = pow_by_logarithm(base, exponent);
     const auto whole = round(exponent) == exponent;

@@ -7,52 +7,74 @@ namespace myops::inline MYOPS_ISA::math {
 
 // Up to here, pi in three parts is precise enough for the reduction.
 template <class V>
-inline constexpr double kLargestReducible = kSingle<V> ? 0x1p16 : 0x1p20;
+inline constexpr double kLargestReducible = kSingle<V>              ? 0x1p16
+                                            : instructions::kHasFma ? 0x1p44
+                                                                    : 0x1p20;
 
-// sin(x - turns * pi), negated if the lowest bit of `parity` is set.
+// x - turns * pi. Without FMA a double's first two parts are short, so their products are exact.
 template <class V>
-MYOPS_INLINE V reduced_sin(V x, V turns, V parity) {
-  // A double's first two parts are short, so their products are exact without FMA.
-  V r = exact_mul_add(turns, kSingle<V> ? -3.1415927410125732 : -0x1.921fb544p+1, x);
-  r = exact_mul_add(turns, kSingle<V> ? 8.742277657347586e-08 : -0x1.0b4611a6p-33, r);
-  r = mul_add(turns, kSingle<V> ? 3.4302490200117637e-15 : -0x1.3198a2e037073p-68, r);
-  const V z = r * r;
-  const V y = mul_add(r * z, sin_polynomial(z), r);
-  return flip_sign(y, bits_of(parity) << (8 * sizeof(typename V::Element) - 1));
+MYOPS_INLINE V reduce_by_pi(V x, V turns) {
+  const auto subtract = [&](double first, double second, double third) MYOPS_INLINE_LAMBDA {
+    return mul_add(turns, -third, exact_mul_add(turns, -second, exact_mul_add(turns, -first, x)));
+  };
+  if constexpr (kSingle<V>) {
+    return subtract(3.1415927410125732, -8.742277657347586e-08, -3.4302490200117637e-15);
+  } else if constexpr (instructions::kHasFma) {
+    return subtract(3.141592653589793, 1.2246467991473532e-16, -2.9947698097183397e-33);
+  } else {
+    return subtract(0x1.921fb544p+1, 0x1.0b4611a6p-33, 0x1.3198a2e037073p-68);
+  }
 }
 
-// The C library reduces the rare huge argument. `const` lets the compiler drop an unused call.
 template <bool kCosine, class V>
-__attribute__((const)) MYOPS_COLD V wave_of_huge(V x, V ordinary) {
-  typename V::Element in[V::kLanes];
-  typename V::Element out[V::kLanes];
-  x.store(in);
-  ordinary.store(out);
-  for (int i = 0; i < V::kLanes; ++i) {
-    const double angle = in[i];
-    if (angle > kLargestReducible<V> || angle < -kLargestReducible<V>) {
-      out[i] =
-          static_cast<typename V::Element>(kCosine ? __builtin_cos(angle) : __builtin_sin(angle));
-    }
+MYOPS_INLINE V wave_of_reducible(V x) {
+  constexpr double kOneOverPi = 0.3183098861837907;
+  const V rounded =
+      kCosine ? mul_add(x, kOneOverPi, 0.5) + kRounder<V> : mul_add(x, kOneOverPi, kRounder<V>);
+  const V r = reduce_by_pi(x, kCosine ? (rounded - kRounder<V>)-0.5 : rounded - kRounder<V>);
+  const V z = square_for_series(r);
+  const V y = flip_sign(mul_add(r, z * sin_polynomial(z), r),
+                        bits_of(rounded) << (8 * sizeof(typename V::Element) - 1));
+  // Rounding near a crest must not leave the function's range.
+  return at_least(at_most(y, 1), -1);
+}
+
+template <bool kCosine, class V>
+MYOPS_INLINE V wave(V x);
+
+// Floats are tried as doubles, and the C library reduces what is too large for those. On a GPU its
+// function for floats is the quicker. `const` lets the compiler drop an unused call.
+template <bool kCosine, class V>
+__attribute__((const)) MYOPS_COLD V wave_of_huge(V x) {
+#ifdef __CUDA_ARCH__
+  return V::of(kCosine ? ::cos(x.lanes) : ::sin(x.lanes));
+#else
+  if constexpr (kSingle<V>) {
+    return as_doubles([](auto wide) MYOPS_INLINE_LAMBDA { return wave<kCosine>(wide); }, x);
+  } else {
+    double angles[V::kLanes];
+    x.store(angles);
+    for (double& angle : angles) angle = kCosine ? __builtin_cos(angle) : __builtin_sin(angle);
+    return V::load(angles);
   }
-  return V::load(out);
+#endif
+}
+
+template <bool kCosine, class V>
+MYOPS_INLINE V with_huge_angles(V x, V y) {
+#ifdef __CUDA_ARCH__
+  if constexpr (IsTwin<V>) {  // A call for each lane needs the fewest registers.
+    return {with_huge_angles<kCosine>(x.low, y.low), with_huge_angles<kCosine>(x.high, y.high)};
+  } else
+#endif
+    return select(kLargestReducible<V> < abs(x), wave_of_huge<kCosine>(x), y);
 }
 
 template <bool kCosine, class V>
 MYOPS_INLINE V wave(V x) {
-  constexpr double kOneOverPi = 0.3183098861837907;
-  V y;
-  if constexpr (kCosine) {
-    const V rounded = mul_add(x, kOneOverPi, 0.5) + kRounder<V>;
-    y = reduced_sin(x, (rounded - kRounder<V>)-0.5, rounded);
-  } else {
-    const V rounded = mul_add(x, kOneOverPi, kRounder<V>);
-    y = reduced_sin(x, rounded - kRounder<V>, rounded);
-  }
-  // Rounding near a crest must not leave the function's range.
-  y = at_least(at_most(y, 1), -1);
+  V y = wave_of_reducible<kCosine>(x);
   if (any(kLargestReducible<V> < abs(x))) [[unlikely]] {
-    y = wave_of_huge<kCosine>(x, y);
+    y = with_huge_angles<kCosine>(x, y);
   }
   return y;
 }
@@ -71,8 +93,8 @@ template <class V>
 MYOPS_INLINE V atan(V x) {
   const V a = abs(x);
   const V t = at_most(a, 1) / at_least(a, 1);
-  const V z = t * t;
-  const V angle = mul_add(t * z, atan_polynomial(z), t);
+  const V z = square_for_series(t);
+  const V angle = mul_add(t, z * atan_polynomial(z), t);
   return flip_sign(select(1 < a, 1.5707963267948966 - angle, angle), sign_bit(x));
 }
 

@@ -6,9 +6,13 @@ namespace myops::pointwise::cpu {
 
 class Schedules;
 
-// Each carries out a plan of at least one element on torch's threads: with a compiled loop, or
-// with the evaluator.
-void run(const Plan& plan, const Loops& loops);
-void run(const Plan& plan, const Schedules& schedules);
+// How a routine is computed: by compiled loops or, if they are null, by the evaluator.
+struct Method {
+  const Loops* loops;
+  const Schedules* schedules;
+};
+
+// Carries out a plan of at least one element on torch's threads.
+void run(const Plan& plan, Method method);
 
 }  // namespace myops::pointwise::cpu

@@ -3,7 +3,9 @@
 
 #include <myops/pointwise/cpu/staging.h>
 #include <myops/runtime/capability.h>
-#include <myops/runtime/convert.h>
+#include <myops/runtime/convert_blocks.h>
+
+#include <utility>
 
 namespace myops::inline MYOPS_ISA::staging {
 namespace {
@@ -11,6 +13,7 @@ namespace {
 using math::load_widened;
 using math::Native;
 using math::store_narrowed;
+using pointwise::cpu::Listed;
 using pointwise::cpu::Tile;
 
 Tile flattened(Tile tile) {
@@ -30,33 +33,6 @@ MYOPS_INLINE void cover(const Stored* row, int64_t length, auto move) {
     for (int part = 0; part < kStep; part += N) move(i + part);
   }
   for (; i < length; i += N) move(smaller(i, length - N));
-}
-
-template <class Stored>
-MYOPS_INLINE void narrow_two_registers(const ComputeOf<Stored>* from, Stored* to) {
-  using V = Native<ComputeOf<Stored>>;
-  const V a = V::load(from);
-  const V b = V::load(from + V::kLanes);
-#ifdef __AVX2__
-  // Parting the halves first lets sixteen numbers be rounded at once, in 16-bit lanes.
-  if constexpr (std::is_same_v<Stored, BFloat16> && V::kLanes == 8) {
-    if (!any(either_is_nan(a, b))) [[likely]] {
-      const __m256i halves = _mm256_broadcastsi128_si256(
-          _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
-      const __m256i first = _mm256_shuffle_epi8(__m256i(a.lanes), halves);
-      const __m256i second = _mm256_shuffle_epi8(__m256i(b.lanes), halves);
-      const __m256i high = _mm256_unpackhi_epi64(first, second);
-      const __m256i bias = (high & _mm256_set1_epi16(1)) | _mm256_set1_epi16(0x7ffe);
-      const __m256i carry =
-          _mm256_srli_epi16(_mm256_avg_epu16(_mm256_unpacklo_epi64(first, second), bias), 15);
-      _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
-                          _mm256_permute4x64_epi64(_mm256_add_epi16(high, carry), 0xd8));
-      return;
-    }
-  }
-#endif
-  store_narrowed(a, to);
-  store_narrowed(b, to + V::kLanes);
 }
 
 template <class Stored>
@@ -81,17 +57,102 @@ void gather(void* buffer, const void* tensor, Tile tile) {
 
 template <class Stored>
 void scatter(const void* buffer, void* tensor, Tile tile) {
-  using V = Native<ComputeOf<Stored>>;
+  using V = math::Twin<Native<ComputeOf<Stored>>>;
   const auto [columns, rows, stride, row_stride] = flattened(tile);
   const auto* from = static_cast<const ComputeOf<Stored>*>(buffer);
   auto* to = static_cast<Stored*>(tensor);
   for (int64_t row = 0; row < rows; ++row, from += columns, to += row_stride) {
-    if (stride == 1 && columns >= 2 * V::kLanes) {
-      cover<2 * V::kLanes>(to, columns, [=](int64_t i) { narrow_two_registers(from + i, to + i); });
+    if (stride == 1 && columns >= V::kLanes) {
+      cover<V::kLanes>(to, columns, [=](int64_t i) { store_block(V::load(from + i), to + i); });
     } else {
       for (int64_t i = 0; i < columns; ++i) store_narrowed<1>(from[i], to + i * stride);
     }
   }
+}
+
+// The lanes pick(0), pick(1) and so on of two registers.
+template <class V>
+MYOPS_INLINE V shuffled(math::Twin<V> pair, auto pick) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) MYOPS_INLINE_LAMBDA {
+#ifdef __clang__
+    return V::of(__builtin_shufflevector(pair.low.lanes, pair.high.lanes, pick(kLane)...));
+#else
+    return V::of(__builtin_shuffle(pair.low.lanes, pair.high.lanes,
+                                   typename V::Mask::Register{pick(kLane)...}));
+#endif
+  }(std::make_integer_sequence<int, V::kLanes>{});
+}
+
+template <class Stored>
+void gather_pair(void* even, void* odd, const void* tensor, Tile tile) {
+  using T = ComputeOf<Stored>;
+  using Pair = math::Twin<Native<T>>;
+  const auto [columns, rows, stride, row_stride] = flattened(tile);
+  for (int64_t row = 0; row < rows; ++row) {
+    const Stored* from = static_cast<const Stored*>(tensor) + row * row_stride;
+    T* const to[] = {static_cast<T*>(even) + row * columns, static_cast<T*>(odd) + row * columns};
+    if (2 * columns < Pair::kLanes) {
+      for (int64_t i = 0; i < 2 * columns; ++i) to[i % 2][i / 2] = load_widened<1>(from + i).lanes;
+      continue;
+    }
+    cover<Pair::kLanes>(from, 2 * columns, [=](int64_t i) {
+      const auto pair = math::load_block<Pair>(from + i);
+      shuffled(pair, [](int lane) { return 2 * lane; }).store(to[0] + i / 2);
+      shuffled(pair, [](int lane) { return 2 * lane + 1; }).store(to[1] + i / 2);
+    });
+  }
+}
+
+template <class Stored>
+void scatter_pair(const void* even, const void* odd, void* tensor, Tile tile) {
+  using T = ComputeOf<Stored>;
+  using V = Native<T>;
+  using Pair = math::Twin<V>;
+  const auto [columns, rows, stride, row_stride] = flattened(tile);
+  for (int64_t row = 0; row < rows; ++row) {
+    Stored* to = static_cast<Stored*>(tensor) + row * row_stride;
+    const T* const from[] = {static_cast<const T*>(even) + row * columns,
+                             static_cast<const T*>(odd) + row * columns};
+    if (2 * columns < Pair::kLanes) {
+      for (int64_t i = 0; i < 2 * columns; ++i) store_narrowed<1>(from[i % 2][i / 2], to + i);
+      continue;
+    }
+    cover<Pair::kLanes>(to, 2 * columns, [=](int64_t i) {
+      const Pair parted{V::load(from[0] + i / 2), V::load(from[1] + i / 2)};
+      const V low = shuffled(parted, [](int lane) { return lane / 2 + lane % 2 * V::kLanes; });
+      const V high =
+          shuffled(parted, [](int lane) { return (lane + V::kLanes) / 2 + lane % 2 * V::kLanes; });
+      store_block(Pair{low, high}, to + i);
+    });
+  }
+}
+
+template <class Stored>
+void gather_listed(void* buffer, const void* tensor, Listed tile) {
+  auto* to = static_cast<ComputeOf<Stored>*>(buffer);
+  const auto* from = static_cast<const Stored*>(tensor);
+  int64_t i = 0;
+  for (; i + 4 <= tile.count; i += 4) {
+    __builtin_prefetch(from + tile.offsets[i] + tile.to_next_tile, 0, 2);
+    MYOPS_UNROLL
+    for (int k = 0; k < 4; ++k) to[i + k] = load_widened<1>(from + tile.offsets[i + k]).lanes;
+  }
+  for (; i < tile.count; ++i) to[i] = load_widened<1>(from + tile.offsets[i]).lanes;
+}
+
+template <class Stored>
+void scatter_listed(const void* buffer, void* tensor, Listed tile) {
+  const auto* from = static_cast<const ComputeOf<Stored>*>(buffer);
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < tile.count; ++i) {
+    store_narrowed<1>(from[i], static_cast<Stored*>(tensor) + tile.offsets[i]);
+  }
+}
+
+template <class T>
+void accumulate_listed(const void* buffer, double* sums, Listed tile) {
+  for (int64_t i = 0; i < tile.count; ++i)
+    sums[tile.offsets[i]] += static_cast<const T*>(buffer)[i];
 }
 
 template <class T>
@@ -106,7 +167,7 @@ MYOPS_INLINE Native<double> load_as_double(const T* from) {
 }
 
 template <class T>
-double sum_of(const T* values, int64_t count) {
+MYOPS_INLINE double sum_of(const T* values, int64_t count) {
   using V = math::Repeated<Native<T>, 4>;
   double sum = 0;
   int64_t i = 0;
@@ -116,6 +177,12 @@ double sum_of(const T* values, int64_t count) {
     const auto folded = (sums.low.low + sums.low.high) + (sums.high.low + sums.high.high);
     for (int lane = 0; lane < Native<T>::kLanes; ++lane) sum += folded.lanes[lane];
   }
+  using Short = math::Vec<T, 16 / sizeof(T)>;
+  Short rest = 0;
+  for (; i + Short::kLanes <= count; i += Short::kLanes) rest = rest + Short::load(values + i);
+  T total = 0;
+  for (int lane = 0; lane < Short::kLanes; ++lane) total += rest.lanes[lane];
+  sum += total;
   for (; i < count; ++i) sum += values[i];
   return sum;
 }
@@ -165,12 +232,16 @@ void accumulate(const void* buffer, double* sums, Tile tile) {
 }  // namespace
 }  // namespace myops::inline MYOPS_ISA::staging
 
+#define MYOPS_FOR_BOTH_WIDE_TYPES(function) staging::function<float>, staging::function<double>
+#define MYOPS_FOR_ALL_TYPES(function) \
+  MYOPS_FOR_BOTH_WIDE_TYPES(function), staging::function<Float16>, staging::function<BFloat16>
 template <>
 constinit const myops::pointwise::cpu::Staging
     myops::IsaTable<myops::pointwise::cpu::Staging, void, myops::Isa::MYOPS_ISA>::table = {
-        {staging::gather<float>, staging::gather<double>, staging::gather<Float16>,
-         staging::gather<BFloat16>},
-        {staging::scatter<float>, staging::scatter<double>, staging::scatter<Float16>,
-         staging::scatter<BFloat16>},
-        {staging::accumulate<float>, staging::accumulate<double>},
+        {MYOPS_FOR_ALL_TYPES(gather)},           {MYOPS_FOR_ALL_TYPES(scatter)},
+        {MYOPS_FOR_BOTH_WIDE_TYPES(accumulate)}, {MYOPS_FOR_ALL_TYPES(gather_pair)},
+        {MYOPS_FOR_ALL_TYPES(scatter_pair)},     {MYOPS_FOR_ALL_TYPES(gather_listed)},
+        {MYOPS_FOR_ALL_TYPES(scatter_listed)},   {MYOPS_FOR_BOTH_WIDE_TYPES(accumulate_listed)},
 };
+#undef MYOPS_FOR_ALL_TYPES
+#undef MYOPS_FOR_BOTH_WIDE_TYPES

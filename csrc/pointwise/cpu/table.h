@@ -8,18 +8,33 @@ namespace myops::pointwise::cpu {
 // No loop takes more elements than this at a time.
 inline constexpr int kMaxStep = 256;
 
-// Contiguous operands of the compute type, in a Plan's order. One that does not advance is a
-// single step's worth of memory, used over and over.
+inline constexpr int64_t kPrefetchBytes = 1024;
+
+// How a loop meets one of its operands. Each is contiguous.
+enum class Flow : uint8_t {
+  still,   // A single step's worth of memory, used over and over. As a result, it is not wanted.
+  native,  // Of the compute type.
+  // These two only for the inputs, their gradients, the factor and the value.
+  float16,
+  bfloat16,
+  summed,  // A parameter's gradient, in a uniform loop. The sum goes to the first element.
+};
+
+// In a Plan's order.
 struct Streams {
   void* const* data;
-  const bool* advances;
+  const Flow* flows;
+  const int64_t* ahead = nullptr;  // How many bytes on to prefetch, if not the usual distance.
 };
 
 struct Loop {
   using Function = void (*)(const Streams& streams, int64_t count);
   Function general;
-  Function uniform;  // Null, or a quicker loop for when no parameter advances.
-  int step;          // A power of two, which `count` is a multiple of.
+  // Null, or quicker loops for when every parameter is still. The first takes no 16-bit flows. If
+  // there are none, neither does `general`.
+  Function uniform;
+  Function uniform_converting;
+  int step;  // A power of two, which `count` is a multiple of.
   int inputs;
   int arguments;
 };
@@ -30,9 +45,7 @@ struct Loops {
 };
 
 struct Table {
-  static constexpr int kKinds = static_cast<int>(LoopKind::order2);
-  Loops formula[kKinds];
-  Loops slope[kKinds];
+  Loops loops[kLoopKindCount];
 };
 
 }  // namespace myops::pointwise::cpu

@@ -8,53 +8,124 @@ namespace myops::pointwise::cpu {
 namespace {
 
 constexpr int64_t kShortRow = 512;
+constexpr int64_t kShortPlane = 128;
+constexpr int64_t kTinyRow = 8;
 constexpr int64_t kUnstagedTile = 8192;
 constexpr int64_t kLongestStagedTile = 2048;
 constexpr int64_t kShortestStagedTile = kMaxStep;
 constexpr int64_t kStagingBytes = 24 * 1024;  // Most of a first-level cache.
 
-Access choose_access(const Plan& plan, int position, bool several_rows) {
-  const Operand& operand = plan.operands[position];
-  if (operand.data == nullptr) return Access::uniform;
-  const auto has_stride = [&](int64_t stride) {
-    return operand.strides[0] == stride &&
-           (!several_rows || operand.strides[1] == stride * plan.sizes[0]);
-  };
-  if (position < plan.sources && has_stride(0)) return Access::uniform;
-  const bool ready = !operand.summed && operand.type == compute_type(plan.storage);
-  return ready && has_stride(1) ? Access::direct : Access::staged;
+Flow flow_of(Access access, ElementType type) {
+  if (access == Access::uniform) return Flow::still;
+  if (access == Access::summed) return Flow::summed;
+  if (access != Access::direct || size_of(type) > 2) return Flow::native;
+  return type == ElementType::float16 ? Flow::float16 : Flow::bfloat16;
+}
+
+// What follows a row with a gap after it is the next row.
+int64_t prefetch_distance(const Plan& plan, const Operand& operand) {
+  const int64_t size = size_of(operand.type);
+  const bool jumps =
+      operand.strides[1] > plan.sizes[0] && plan.sizes[0] * size <= 8 * kPrefetchBytes;
+  return jumps ? operand.strides[1] * size : kPrefetchBytes;
 }
 
 }  // namespace
 
-Tiling::Tiling(const Plan& plan, int step) : rank(plan.rank) {
-  const int64_t columns = plan.sizes[0];
-  const bool several_rows = columns < kShortRow && plan.sizes[1] > 1;
+Tiling::Tiling(const Plan& plan, int step, const Loop* loop) : rank(plan.rank) {
+  while (whole_axes + 1 < rank && plan.sizes[whole_axes + 1] > 1 &&
+         row_length * plan.sizes[whole_axes] < (whole_axes == 0 ? kShortRow : kShortPlane)) {
+    row_length *= plan.sizes[whole_axes++];
+  }
+  choose_access(plan, loop);
+
   int64_t staged_bytes = 0;
   for (int i = 0; i < plan.operand_count(); ++i) {
-    access.push_back(choose_access(plan, i, several_rows));
-    if (access[i] == Access::staged) staged_bytes += size_of(compute_type(plan.storage));
+    flows.push_back(flow_of(access[i], plan.operands[i].type));
+    ahead.push_back(access[i] == Access::direct && whole_axes == 0
+                        ? prefetch_distance(plan, plan.operands[i])
+                        : kPrefetchBytes);
+    if (is_buffered(access[i])) staged_bytes += size_of(compute_type(plan.storage));
+    if (access[i] == Access::listed) staged_bytes += sizeof(int64_t);
   }
   int64_t length = kUnstagedTile;
   if (staged_bytes > 0) {
     const auto fitting = std::bit_floor(static_cast<uint64_t>(kStagingBytes / staged_bytes));
     length = std::clamp(static_cast<int64_t>(fitting), kShortestStagedTile, kLongestStagedTile);
   }
-  buffer_length = length + kMaxStep;
+  length = std::max(length, row_length);
+  buffer_length = divide_up(length, kMaxStep) * kMaxStep + kMaxStep;
 
-  std::fill_n(extent, rank, 1);
-  std::copy_n(plan.sizes, rank, counts);
-  extent[0] = std::min(columns, length);
-  if (several_rows) {
-    // A whole number of steps in a tile spares it a tail.
-    const int64_t rows = length / extent[0];
-    const int64_t period = step / std::gcd(columns, int64_t{step});
-    extent[1] = rows >= period ? rows - rows % period : rows;
+  // A whole number of steps in a tile spares it a tail.
+  const int64_t rows = length / row_length;
+  const int64_t period = step / std::gcd(row_length, int64_t{step});
+  for (int axis = 0; axis < rank; ++axis) {
+    const int64_t most = axis > whole_axes ? 1 : rows >= period ? rows - rows % period : rows;
+    extent[axis] = axis < whole_axes ? plan.sizes[axis] : std::min(plan.sizes[axis], most);
+    counts[axis] = extent[axis] == plan.sizes[axis] ? 1 : divide_up(plan.sizes[axis], extent[axis]);
+    count *= counts[axis];
   }
-  for (int axis = 0; axis < 2; ++axis) {
-    counts[axis] = plan.sizes[axis] <= extent[axis] ? 1 : divide_up(plan.sizes[axis], extent[axis]);
+  if (std::ranges::count(access, Access::listed) > 0) list_offsets(plan);
+}
+
+// Whether a tile's elements lie that far apart, one after another.
+bool Tiling::runs_with_stride(const Plan& plan, const Operand& operand, int64_t stride) const {
+  for (int axis = 0; axis <= whole_axes; stride *= plan.sizes[axis++]) {
+    if (operand.strides[axis] != stride) return false;
   }
-  for (int axis = 0; axis < rank; ++axis) count *= counts[axis];
+  return true;
+}
+
+void Tiling::choose_access(const Plan& plan, const Loop* loop) {
+  const bool is_tuned = loop != nullptr && loop->uniform != nullptr;
+  bool has_uniform_parameters = is_tuned;
+  for (int i = 0; i < plan.operand_count(); ++i) {
+    const Operand& operand = plan.operands[i];
+    const bool is_source = i < plan.sources;
+    const bool of_parameter = is_tuned && (is_source ? i >= loop->inputs && i < loop->arguments
+                                                     : i - plan.sources >= loop->inputs);
+    const bool has_one_place = runs_with_stride(plan, operand, 0);
+    const bool is_readable =
+        operand.type == compute_type(plan.storage) || (is_tuned && !of_parameter);
+    if (operand.data == nullptr || (is_source && has_one_place)) {
+      access.push_back(Access::uniform);
+      continue;
+    }
+    if (is_source && of_parameter) has_uniform_parameters = false;
+    if (operand.summed && has_one_place && of_parameter && has_uniform_parameters) {
+      access.push_back(Access::summed);
+    } else if (!operand.summed && is_readable && runs_with_stride(plan, operand, 1)) {
+      access.push_back(Access::direct);
+    } else if (whole_axes > 1 ||
+               (whole_axes == 1 && row_length < kTinyRow && operand.strides[0] != 0 &&
+                !runs_with_stride(plan, operand, operand.strides[0]))) {
+      access.push_back(Access::listed);
+    } else {
+      access.push_back(Access::staged);
+    }
+  }
+  for (const int first : {0, plan.sources}) {
+    const int order = interleaving(plan, first);
+    if (order == 0 || access[first] != Access::staged || access[first + 1] != Access::staged)
+      continue;
+    access[first] = order > 0 ? Access::even : Access::odd;
+    access[first + 1] = order > 0 ? Access::odd : Access::even;
+  }
+}
+
+void Tiling::list_offsets(const Plan& plan) {
+  offsets.resize(plan.operand_count());
+  for (int i = 0; i < plan.operand_count(); ++i) {
+    if (access[i] != Access::listed) continue;
+    std::vector<int64_t>& list = offsets[i];
+    list.resize(row_length * extent[whole_axes]);
+    int64_t done = 1;
+    for (int axis = 0; axis <= whole_axes; done *= extent[axis++]) {
+      for (int64_t at = done; at < done * extent[axis]; ++at) {
+        list[at] = list[at - done] + plan.operands[i].strides[axis];
+      }
+    }
+  }
 }
 
 void Tiling::locate(int64_t tile, int64_t* index) const {

@@ -1,40 +1,48 @@
-// The entries of a formula's CUDA table, and their choice of a body.
+// The entries of a formula's CUDA table.
 #pragma once
 
-#include <myops/pointwise/cuda/dense_body.h>
+#include <myops/pointwise/cuda/body.h>
+#include <myops/pointwise/cuda/sum_body.h>
+#include <myops/pointwise/cuda/typed_body.h>
 
 namespace myops::pointwise::cuda {
 
-// `Runner<Body>::launch` runs a body's threads, on a GPU or on the host.
-template <template <class> class Runner>
+// `Runner::launch<Body>` runs a body's threads, on a GPU or on the host.
+template <class Runner>
 struct Entries {
+  static const char* add_up(const Sums& sums, ElementType storage, void* stream) {
+    const int64_t blocks = sums.matrices[sums.count - 1].end_block;
+    return storage == ElementType::float64
+               ? Runner::template launch<SumBody<double>>(sums, blocks, stream)
+               : Runner::template launch<SumBody<float>>(sums, blocks, stream);
+  }
+
   template <class Program>
   struct Entry {
-    template <class Stored>
-    static constexpr int kPack = 16 / sizeof(Stored);
+    template <class Body>
+    static const char* run(const Plan& plan, const Grid& grid, void* stream) {
+      return Runner::template launch<Body>({plan, grid}, divide_up(grid.threads, kThreadsPerBlock),
+                                           stream);
+    }
 
-    // The two 16-bit types share the general body.
-    template <class Stored>
     static const char* launch(const Plan& plan, const Grid& grid, void* stream) {
-      if constexpr (Program::kHasDenseBody && !std::is_same_v<Stored, double>) {
-        if (DenseBody<Program, Stored>::serves(plan)) {
-          return Runner<DenseBody<Program, Stored>>::launch(plan, grid, stream);
+      return visit_type(plan.storage, [&]<class Stored>(Stored /*type*/) {
+        if constexpr (!std::is_same_v<Stored, double>) {
+          if (grid.body == BodyKind::by_rows) {
+            return run<TypedBody<Program, Stored, false>>(plan, grid, stream);
+          }
+          if constexpr (Program::kArguments > Program::Facts::kInputs) {
+            if (grid.body == BodyKind::by_columns) {
+              return run<TypedBody<Program, Stored, true>>(plan, grid, stream);
+            }
+          }
         }
-      }
-      return Runner<Body<Program, ComputeOf<Stored>, kPack<Stored>>>::launch(plan, grid, stream);
+        return run<GeneralBody<Program, ComputeOf<Stored>>>(plan, grid, stream);
+      });
     }
 
-    static const char* launch_16_bits(const Plan& plan, const Grid& grid, void* stream) {
-      return plan.storage == ElementType::float16 ? launch<Float16>(plan, grid, stream)
-                                                  : launch<BFloat16>(plan, grid, stream);
-    }
-
-    // A pack is 16 bytes. Higher orders in 16 bits are rare, and make do with the float kernel.
     static constexpr Launchers make() {
-      const Launcher for_float{launch<float>, kPack<float>};
-      Launchers made{for_float, {launch<double>, kPack<double>}, for_float};
-      if constexpr (Program::kFirstOrder) made.for_16_bits = {launch_16_bits, kPack<Float16>};
-      return made;
+      return {launch, add_up, Program::Facts::kInputs, Program::kArguments};
     }
   };
 };

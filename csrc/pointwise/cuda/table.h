@@ -3,43 +3,66 @@
 
 #include <myops/pointwise/plan.h>
 
+namespace myops::layers::anti_aliased {
+struct Launchers;
+}
+
 namespace myops::pointwise::cuda {
 
-inline constexpr int kThreadsPerBlock = 256;
+enum class BodyKind : uint8_t {
+  general,
+  // The rest are typed. Their tensors are rows of one type, and they count in 32 bits.
+  by_rows,     // Each parameter has one value along a row.
+  by_columns,  // Some parameter has a value for each column.
+};
 
-// A pack is a run of axis 0 that one thread loads at once. Axes 1 to kept_end tell threads apart.
-// Every summed result is summed over the axes after those, so a thread may walk along them and add
-// as it goes. A summed result's memory is its partial sums: a pack for each thread, or one
-// number if it is summed along axis 0 too.
+// A pack is the run of axis 0 that one thread loads at once. Parameters that vary by column take
+// registers, so their packs are short.
+MYOPS_INLINE constexpr int pack_of(BodyKind body, ElementType storage) {
+  if (storage == ElementType::float64) return 2;
+  return body == BodyKind::by_rows ? 16 / size_of(storage) : 4;
+}
+
+// Each thread has a place on each axis, which on axis 0 counts packs. On one axis there may be
+// fewer places than positions, and a thread then walks along it in steps of their number.
+//
+// A summed result's memory is its partial sums, and its strides are for threads' places.
 struct Grid {
-  int kept_end;
-  int64_t columns;  // Threads along axis 0. Each takes every columns-th pack.
-  int64_t kept;     // Positions on the kept axes.
-  int64_t walked;   // Positions on the others.
-  int64_t splits;   // Threads along those. Each takes every splits-th position.
-
-  [[nodiscard]] MYOPS_INLINE int64_t threads() const { return columns * kept * splits; }
-  [[nodiscard]] MYOPS_INLINE int64_t blocks() const {
-    return divide_up(threads(), kThreadsPerBlock);
-  }
+  BodyKind body;
+  int walked;
+  int64_t places[kMaxRank];
+  int64_t threads;
+  uint32_t kept_columns;  // A bit for each summed result that is not summed along axis 0.
+  bool by_warp;           // The others have a partial sum for each warp, and not for each thread.
 };
 
-struct Launcher {
-  // Returns CUDA's message if the launch fails, or else null.
-  const char* (*launch)(const Plan& plan, const Grid& grid, void* stream);
-  int pack;  // Elements in a pack.
+// The last step of a pass that sums: each of a matrix's rows of partial sums is added up.
+struct Sums {
+  struct Matrix {
+    const void* terms;  // Of the compute type.
+    void* totals;
+    ElementType type;  // Of the totals.
+    int64_t rows, columns;
+    int64_t row_stride, column_stride;
+    int threads_per_row;  // A power of two.
+    int64_t end_block;
+  };
+
+  int count;
+  Matrix matrices[kMaxLoopArguments];
 };
 
+// Each returns CUDA's message if the launch fails, or else null.
 struct Launchers {
-  Launcher for_float;
-  Launcher for_double;
-  Launcher for_16_bits;
+  const char* (*launch)(const Plan& plan, const Grid& grid, void* stream);
+  const char* (*add_up)(const Sums& sums, ElementType storage, void* stream);
+  int inputs;
+  int arguments;
 };
 
 struct Table {
-  static constexpr int kKinds = kLoopKindCount;
-  Launchers formula[kKinds];
-  Launchers slope[kKinds];
+  Launchers loops[kLoopKindCount];
+  const layers::anti_aliased::Launchers* anti_aliased;  // May be null.
 };
 
 template <class Formula>

@@ -1,3 +1,4 @@
+#include <myops/pointwise/dispatch/boxed.h>
 #include <myops/pointwise/dispatch/kernels.h>
 #include <myops/pointwise/dispatch/registration.h>
 #include <myops/runtime/destination.h>
@@ -6,18 +7,6 @@ namespace myops::pointwise {
 namespace {
 
 using Key = c10::DispatchKey;
-
-template <class Body>
-torch::CppFunction boxed(Body body) {
-  struct Functor final : c10::OperatorKernel {
-    explicit Functor(Body wrapped) : body(wrapped) {}
-    void operator()(const c10::OperatorHandle& /*op*/, c10::DispatchKeySet keys, Stack* stack) {
-      body(keys, *stack);
-    }
-    Body body;
-  };
-  return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Functor>(body));
-}
 
 std::optional<Backend> backend_of(Key key) {
   switch (key) {

@@ -34,7 +34,7 @@ class Evaluator {
     advancing_.clear();
     for (int i = 0; i < operands_; ++i) {
       places_[i] = streams.data[i];
-      if (streams.advances[i]) advancing_.push_back(i);
+      if (streams.flows[i] != Flow::still) advancing_.push_back(i);
     }
     advancing_.push_back(-1);
     const Care care = schedule_.repairs ? Care::stop_if_spoilt : Care::none;

@@ -16,7 +16,6 @@ using pointwise::cpu::Instruction;
 using pointwise::cpu::Opcode;
 
 constexpr int kRegisters = Isa::MYOPS_ISA == Isa::avx512 ? 16 : 8;
-constexpr int kPrefetchBytes = 1024;
 
 template <class T>
 using Block = math::Repeated<Native<T>, kRegisters>;
@@ -25,7 +24,7 @@ using Block = math::Repeated<Native<T>, kRegisters>;
 template <class T>
 constexpr int kInFlight = math::kRegisterBytes > 16 && sizeof(T) == 4 ? 4 : 2;
 template <class T>
-using Part = math::Repeated<Native<T>, Isa::MYOPS_ISA == Isa::portable16 ? 1 : kInFlight<T>>;
+using Part = math::Repeated<Native<T>, Isa::MYOPS_ISA >= Isa::portable16 ? 1 : kInFlight<T>>;
 
 template <class T>
 using Function = void (*)(const T* a, T* b, T* result);
@@ -85,20 +84,11 @@ struct Functions<T, kSubnormals, formula::PrimitiveList<Primitives...>> {
 // Calls `visit(register, index)` on each register of a block.
 template <int kFirst = 0, class V>
 MYOPS_INLINE void for_each_register(V& block, auto visit) {
-  if constexpr (requires { block.low; }) {
+  if constexpr (math::IsTwin<V>) {
     for_each_register<kFirst>(block.low, visit);
     for_each_register<kFirst + sizeof block.low / math::kRegisterBytes>(block.high, visit);
   } else {
     visit(block, kFirst);
-  }
-}
-
-template <class V>
-MYOPS_INLINE auto sum_of_registers(V block) {
-  if constexpr (requires { block.low; }) {
-    return sum_of_registers(block.low + block.high);
-  } else {
-    return block;
   }
 }
 
@@ -125,13 +115,11 @@ MYOPS_INLINE void step(V& it, V a, void* b, int index) {
   if constexpr (kOpcode == Opcode::keep_unless) it = Of::choose(b, index, a, it);
 }
 
-#define MYOPS_ALWAYS_INLINE __attribute__((always_inline))
-
 template <Opcode kOpcode, bool kUniform, bool kAbsorbs, class T>
 MYOPS_INLINE void step_block(Block<T>& it, const T* a, void* b) {
   using V = Native<T>;
   const V first = V::load(a);
-  for_each_register(it, [&](V& part, int index) MYOPS_ALWAYS_INLINE {
+  for_each_register(it, [&](V& part, int index) MYOPS_INLINE_LAMBDA {
     step<kOpcode, kAbsorbs>(part, kUniform ? first : V::load(a + index * V::kLanes), b, index);
   });
 }
@@ -202,7 +190,7 @@ end:
     places[*place] = moved;
     MYOPS_UNROLL
     for (unsigned line = 0; line < sizeof(Block<T>); line += 64) {
-      __builtin_prefetch(moved + kPrefetchBytes + line);
+      __builtin_prefetch(moved + pointwise::cpu::kPrefetchBytes + line);
     }
   }
   done += Block<T>::kLanes;
@@ -210,8 +198,6 @@ end:
   MYOPS_RUN(now = program.body);
 #undef MYOPS_RUN
 }
-
-#undef MYOPS_ALWAYS_INLINE
 
 template <class T>
 int64_t run(const pointwise::cpu::Program& program, void** places, int64_t count, Care care) {

@@ -1,9 +1,10 @@
 #include <ATen/ops/empty_strided.h>
 #include <ATen/ops/scalar_tensor.h>
-#include <ATen/ops/zeros.h>
 #include <myops/pointwise/execution/backend.h>
 #include <myops/pointwise/execution/decompose.h>
+#include <myops/pointwise/execution/jit.h>
 #include <myops/pointwise/execution/job.h>
+#include <myops/pointwise/nvrtc/jiterator.h>
 
 namespace myops::pointwise {
 namespace {
@@ -25,78 +26,51 @@ at::Tensor make_empty(const Layout<c10::SymInt>& layout, at::ScalarType type, c1
   return at::empty_strided_symint(layout.sizes, layout.strides, at::device(device).dtype(type));
 }
 
-// A result that needs no sum is laid out as the value is. One that does is contiguous. With
-// `for_loops`, it has a type that they can write.
+template <class Size>
+bool is_summed(const Pass& pass, int result, const Layout<Size>& layout) {
+  return pass.like[result] >= 0 &&
+         !has_shape(pass.arguments[pass.like[result]].tensor, layout.sizes);
+}
+
+// Only CUDA's sums can be finished in 16 bits.
+at::ScalarType type_for_loops(const Pass& pass, int result, bool summed, Backend backend) {
+  const bool is_writable =
+      pass.type_of_result(result) == pass.dtype && (!summed || backend == Backend::cuda);
+  return is_writable ? pass.dtype : compute_type(pass.dtype);
+}
+
+// A result that needs no sum is laid out as the value is. One that does is contiguous.
 template <class Size>
 at::Tensor make_result(const Pass& pass, int result, const Layout<Size>& layout, c10::Device device,
-                       bool for_loops) {
-  const int like = pass.like[result];
-  const bool summed = like >= 0 && !has_shape(pass.arguments[like].tensor, layout.sizes);
-  at::ScalarType type = pass.type_of_result(result);
-  if (for_loops && (summed || type != pass.dtype)) type = compute_type(pass.dtype);
-  if (!summed) return make_empty(layout, type, device);
-  const at::Tensor& argument = pass.arguments[like].tensor;
+                       at::ScalarType type) {
+  if (!is_summed(pass, result, layout)) return make_empty(layout, type, device);
+  const at::Tensor& argument = pass.arguments[pass.like[result]].tensor;
   return argument.new_empty_symint(argument.sym_sizes(), at::device(device).dtype(type));
 }
 
-const Routine& routine_of(const Term& term, const Formula& formula) {
-  const Routine* routine = &formula.value;
-  for (const int position : term.path) {
-    routine = &routine->derive({Derivation::Kind::partial, {position}});
-  }
-  return routine->derive({Derivation::Kind::scale});
-}
-
-bool has_cuda_loop(const Term& term, const Formula& formula) {
-  const auto arity = formula.signature.size;
-  const auto match =
-      match_loop({{{term.path, {arity}}}}, {arity, arity + 1}, formula.signature.inputs);
-  return match && formula.cuda_launchers(match->kind) != nullptr;
-}
-
-// On CUDA, a routine with no kernel of its own is a launch for each term, if any term has one.
-bool is_worth_splitting(const Pass& pass) {
-  const auto is_number = [](const Argument& argument) { return !argument.tensor.defined(); };
-  if (pass.routine->loop || std::any_of(pass.arguments.begin() + pass.routine->arguments.arity,
-                                        pass.arguments.end(), is_number)) {
-    return false;
-  }
-  return std::ranges::any_of(pass.routine->terms, [&](const std::vector<Term>& sum) {
-    return std::ranges::any_of(sum,
-                               [&](auto& term) { return has_cuda_loop(term, pass.formula()); });
-  });
-}
-
-Tensors compute_term_by_term(const Pass& pass, const Layout<int64_t>& layout, c10::Device device) {
-  const at::ScalarType wide = compute_type(pass.dtype);
-  Tensors results;
-  for (const std::vector<Term>& sum : pass.routine->terms) {
-    const auto r = static_cast<int>(results.size());
-    const bool is_final =
-        sum.size() == 1 && pass.type_of_result(r) == pass.dtype &&
-        (pass.like[r] < 0 || has_shape(pass.arguments[pass.like[r]].tensor, layout.sizes));
-    at::Tensor total;
-    for (const Term& term : sum) {
-      at::Tensor factor;
-      for (const int position : term.factors) {
-        const at::Tensor& next = pass.arguments[position].tensor;
-        factor = factor.defined() ? factor.to(wide).mul(next) : next;
-      }
-      if (!factor.defined()) factor = at::scalar_tensor(1, wide);
-      Pass part{&routine_of(term, pass.formula()),
-                pass.arguments,
-                {is_final ? kLikeValue : kLikeWideValue},
-                pass.dtype};
-      part.arguments.resize(pass.routine->arguments.arity);
-      part.arguments.push_back({factor});
-      const at::Tensor value = compute(Backend::cuda, part)[0].expand(layout.sizes);
-      total = total.defined() ? total.add(value) : value;
+// Each of `results` is either written, or replaced by a tensor of the same strides.
+void fill(Backend backend, const Pass& pass, const Layout<int64_t>& layout, c10::Device device,
+          Tensors& results, c10::function_ref<bool(int)> may_replace) {
+  if (c10::multiply_integers(layout.sizes) == 0) {
+    for (const at::Tensor& result : results) {
+      if (result.numel() > 0) result.zero_();  // A sum of nothing.
     }
-    if (!total.defined())
-      total = at::zeros({}, at::device(device).dtype(wide)).expand(layout.sizes);
-    results.push_back(shaped_as_result(pass, r, total));
+    return;
   }
-  return results;
+  const bool is_float = is_supported_float(pass.dtype);
+  if (is_float && run_fused(pass, layout, results, device, backend == Backend::cuda)) return;
+  Tensors computed;
+  if (is_float && backend == Backend::cuda) computed = run_jit(pass, layout, results, device);
+  for (int r = 0; r < std::ssize(computed); ++r)
+    computed[r] = shaped_as_result(pass, r, computed[r]);
+  if (computed.empty()) computed = decompose(without_copies(pass, device), device);
+  for (int r = 0; r < std::ssize(results); ++r) {
+    if (may_replace(r) && computed[r].strides() == results[r].strides()) {
+      results[r] = computed[r];
+    } else if (!computed[r].is_same(results[r])) {
+      results[r].copy_(computed[r]);
+    }
+  }
 }
 
 }  // namespace
@@ -115,54 +89,40 @@ c10::Device common_device(const Pass& pass) {
   return device.value_or(at::kCPU);
 }
 
-Tensors compute(Backend backend, const Pass& pass, const at::Tensor& into) {
+Tensors compute(Backend backend, const Pass& pass, at::TensorList into) {
+  const c10::Device device = common_device(pass);
   if (backend == Backend::cuda && pass.formula().definition != nullptr && !built_with_cuda() &&
-      pass.formula().definition->cuda == nullptr) {
+      nvrtc::jiterator_for(device) == nullptr) {
     fail_without_cuda(pass.formula().op);
   }
-  const c10::Device device = common_device(pass);
   const int count = pass.routine->result_count();
-  if (backend == Backend::decomposed) {
-    Tensors results = decompose(pass, device);
-    return into.defined() ? Tensors{into.copy_(results[0])} : results;
-  }
+  const auto is_given = [&](int r) { return r < std::ssize(into) && into[r].defined(); };
   Tensors results;
-  if (into.defined()) results.push_back(into);
-  if (backend == Backend::meta) {
+  if (backend == Backend::decomposed) {
+    results = decompose(pass, device);
+  } else if (backend == Backend::meta) {
     const Layout<c10::SymInt> layout(pass);
-    for (int r = results.size(); r < count; ++r) {
-      results.push_back(make_result(pass, r, layout, device, /*for_loops=*/false));
-    }
-    return results;
-  }
-
-  const Layout<int64_t> layout(pass);
-  for (int r = results.size(); r < count; ++r) {
-    results.push_back(make_result(pass, r, layout, device, /*for_loops=*/true));
-  }
-  const bool on_cuda = backend == Backend::cuda;
-  if (c10::multiply_integers(layout.sizes) == 0) {
-    for (const at::Tensor& result : results) {
-      if (result.numel() > 0) result.zero_();  // A sum of nothing.
-    }
-  } else if (!is_supported_float(pass.dtype) ||
-             !run_fused(pass, layout, results, device, on_cuda)) {
-    const Pass moved = without_copies(pass, device);
-    const Tensors unfused = on_cuda && is_worth_splitting(pass)
-                                ? compute_term_by_term(moved, layout, device)
-                                : decompose(moved, device);
     for (int r = 0; r < count; ++r) {
-      const at::Tensor& result = unfused[r];
-      if (!into.defined() && result.strides() == results[r].strides()) {
-        results[r] = result;
-      } else {
-        results[r].copy_(result);
-      }
+      results.push_back(is_given(r) ? into[r]
+                                    : make_result(pass, r, layout, device, pass.type_of_result(r)));
     }
+  } else {
+    const Layout<int64_t> layout(pass);
+    for (int r = 0; r < count; ++r) {
+      const bool summed = is_summed(pass, r, layout);
+      const at::ScalarType type = type_for_loops(pass, r, summed, backend);
+      const bool is_direct =
+          is_given(r) && into[r].scalar_type() == type && (!summed || into[r].is_contiguous());
+      results.push_back(is_direct ? into[r] : make_result(pass, r, layout, device, type));
+    }
+    fill(backend, pass, layout, device, results, [&](int r) { return !is_given(r); });
   }
   for (int r = 0; r < count; ++r) {
-    const at::ScalarType type = pass.type_of_result(r);
-    if (results[r].scalar_type() != type) results[r] = results[r].to(type);
+    if (is_given(r)) {
+      if (!results[r].is_same(into[r])) results[r] = into[r].copy_(results[r]);
+    } else if (results[r].scalar_type() != pass.type_of_result(r)) {
+      results[r] = results[r].to(pass.type_of_result(r));
+    }
   }
   return results;
 }

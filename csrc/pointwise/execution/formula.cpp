@@ -135,27 +135,15 @@ void Formula::check_is_current() const {
   if (bearer != this && bearer->version != version) fail_as_redefined(op);
 }
 
-// Dual numbers follow a custom gradient only to the first order, and only if it is linear.
-bool Formula::can_use(LoopKind kind) const {
-  if (definition == nullptr) return false;
-  return kind == LoopKind::value || !has_custom_gradient ||
-         (has_linear_rules && kind <= LoopKind::order0);
-}
-
 const cpu::Loops* Formula::cpu_loops(LoopKind kind) const {
-  const auto row = static_cast<int>(kind);
-  if (!can_use(kind) || row >= cpu::Table::kKinds) return nullptr;
-  const cpu::Table& table = definition->cpu.current();
-  const cpu::Loops& loops = (is_slope ? table.slope : table.formula)[row];
+  const cpu::Loops& loops = definition->cpu.current().loops[static_cast<int>(kind)];
   return loops.for_float.general != nullptr ? &loops : nullptr;
 }
 
 const cuda::Launchers* Formula::cuda_launchers(LoopKind kind) const {
-  if (!can_use(kind) || definition->cuda == nullptr) return nullptr;
-  const cuda::Table& table = *definition->cuda;
-  const cuda::Launchers& launchers =
-      (is_slope ? table.slope : table.formula)[static_cast<int>(kind)];
-  return launchers.for_float.launch != nullptr ? &launchers : nullptr;
+  if (definition->cuda == nullptr) return nullptr;
+  const cuda::Launchers& launchers = definition->cuda->loops[static_cast<int>(kind)];
+  return launchers.launch != nullptr ? &launchers : nullptr;
 }
 
 }  // namespace myops::pointwise

@@ -31,7 +31,7 @@ class Formula {
     return argument < signature.size ? signature.arguments[argument].name : "the gradient";
   }
 
-  // Null if there is no such loop.
+  // Of a formula that has a definition. Null if there is no such loop.
   [[nodiscard]] const cpu::Loops* cpu_loops(LoopKind kind) const;
   [[nodiscard]] const cuda::Launchers* cuda_launchers(LoopKind kind) const;
 
@@ -57,7 +57,6 @@ class Formula {
   static std::unique_ptr<Formula> record(const std::string& op, const Definition& definition,
                                          bool is_slope);
   static const Formula& give_name(std::unique_ptr<Formula> formula);
-  [[nodiscard]] bool can_use(LoopKind kind) const;
 
   const std::atomic<const Formula*>* bearer_of_name_ = nullptr;
 };

@@ -1,12 +1,42 @@
 // Gathers a pass's tensors into a Plan, and runs it with a compiled loop or the evaluator.
 #pragma once
 
+#include <myops/pointwise/cpu/run.h>
 #include <myops/pointwise/execution/layout.h>
 
 namespace myops::pointwise {
 
-// `results` are allocated, each in the pass's type or the one computed in. Returns false, having
-// written nothing, if the device has no loop for it, or if there are more axes than a Plan holds.
+class Job {
+ public:
+  // With `match`, the plan has that loop's results, and otherwise the routine's.
+  Job(const Pass& pass, const LoopMatch* match, c10::Device device);
+
+  // Of the routine's results. `tensor` must outlive the job.
+  void set_result(int index, const at::Tensor& tensor, bool summed);
+
+  // Null if there are more axes than a Plan holds, even after merging.
+  Plan* plan(const Layout<int64_t>& layout);
+
+  // With exactly these axes, the last one first.
+  Plan& unmerged_plan(at::IntArrayRef sizes);
+
+ private:
+  void bind(int position, const at::Tensor& tensor);
+  [[nodiscard]] int64_t stride_of(int operand, int axis, int rank) const;
+  bool add_axis(at::IntArrayRef sizes, int axis, bool may_merge);
+
+  const Pass& pass_;
+  const LoopMatch* match_;
+  Plan plan_;
+  c10::SmallVector<Operand, 12> operands_;
+  c10::SmallVector<const at::Tensor*, 12> tensors_;
+  std::vector<at::Tensor> converted_;
+};
+
+cpu::Method cpu_method_of(const Routine& routine);
+
+// `results` are allocated, each in a type that loops can write. Returns false, having written
+// nothing, if the device has no loop for it, or if there are more axes than a Plan holds.
 bool run_fused(const Pass& pass, const Layout<int64_t>& layout, const Tensors& results,
                c10::Device device, bool with_cuda_loops);
 

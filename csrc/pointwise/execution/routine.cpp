@@ -13,6 +13,10 @@ using Kind = Derivation::Kind;
 int factors_added_by(const Derivation& derivation) {
   if (derivation.kind == Kind::backward) return static_cast<int>(derivation.results.size());
   if (derivation.kind == Kind::forward) return static_cast<int>(derivation.arguments.size());
+  if (derivation.kind == Kind::laplacian) {
+    return static_cast<int>(derivation.arguments.size()) * (derivation.results[0] + 1) +
+           derivation.results[1];
+  }
   return derivation.kind == Kind::scale ? 1 : 0;
 }
 
@@ -32,6 +36,11 @@ bool fits(const Routine& parent, const Derivation& derivation) {
     case Kind::partial:
       return arguments.size() == 1 && rises_below(arguments, parent.arguments.arity) &&
              results.empty();
+    case Kind::laplacian:
+      return parent.is_value() && parent.result_count() == 1 &&
+             rises_below(arguments, parent.arguments.arity) && results.size() == 2 &&
+             results[0] >= 0 && results[0] <= kMaxRoutineArguments &&
+             (results[1] == 0 || results[1] == results[0]);
     default:
       return kind == Kind::scale && arguments.empty() && results.empty();
   }
@@ -46,9 +55,29 @@ formula::Graph derived_graph(const Routine& parent, const Derivation& derivation
       return forward_graph(parent.graph, parent.arguments, derivation.arguments);
     case Kind::partial:
       return parent.graph.derivative(derivation.arguments[0]);
+    case Kind::laplacian:
+      return laplacian_graph(parent.graph, parent.arguments, derivation.arguments,
+                             derivation.results[0], derivation.results[1] > 0);
     default:
       return scaled_graph(parent.graph, parent.arguments);
   }
+}
+
+// Compiled loops give a factor times first derivatives.
+std::optional<LoopMatch> match_loop(const Routine& parent, const Derivation& derivation) {
+  const Formula& formula = parent.formula;
+  if (!parent.is_value() || formula.definition == nullptr || !formula.has_linear_rules) return {};
+  if (formula.is_slope) {
+    return derivation.kind == Kind::scale ? std::optional(LoopMatch{LoopKind::slope, {0}})
+                                          : std::nullopt;
+  }
+  const Positions& positions = derivation.arguments;
+  if (derivation.kind != Kind::backward &&
+      (derivation.kind != Kind::forward || positions.size() > 1)) {
+    return {};
+  }
+  const bool of_inputs = positions.back() < formula.signature.inputs;
+  return LoopMatch{of_inputs ? LoopKind::input_gradients : LoopKind::all_gradients, positions};
 }
 
 std::string lineage_of(const Routine& parent, const Derivation& derivation) {
@@ -75,9 +104,8 @@ Routine::Routine(const Formula& formula)
       graph(formula.description.graph),
       arguments{formula.signature.size, formula.signature.size},
       schedules(graph, arguments, formula.description.zero_absorbs) {
-  if (formula.definition != nullptr && formula.has_linear_rules) terms = {{Term{}}};
   analyse();
-  loop = {LoopKind::value, {0}};
+  if (formula.definition != nullptr && !formula.is_slope) loop = {LoopKind::value, {0}};
 }
 
 Routine::Routine(const Routine& parent, const Derivation& derivation)
@@ -87,8 +115,7 @@ Routine::Routine(const Routine& parent, const Derivation& derivation)
       order(parent.order + (derivation.kind == Kind::scale ? 0 : 1)),
       lineage(lineage_of(parent, derivation)),
       schedules(graph, arguments, formula.description.zero_absorbs),
-      terms(derive_terms(parent.terms, parent.arguments, derivation)),
-      loop(match_loop(terms, arguments, formula.signature.inputs)) {
+      loop(match_loop(parent, derivation)) {
   analyse();
 }
 

@@ -3,7 +3,6 @@
 
 #include <c10/util/SmallVector.h>
 #include <myops/pointwise/evaluator/schedule.h>
-#include <myops/pointwise/execution/terms.h>
 
 #include <memory>
 #include <optional>
@@ -19,16 +18,29 @@ using Positions = c10::SmallVector<int, 6>;
 
 // How a routine comes from its parent. formula/derivative.h says what each kind computes.
 struct Derivation {
-  enum class Kind : char { backward = 'b', forward = 'f', partial = 'p', scale = 's' };
+  enum class Kind : char {
+    backward = 'b',
+    forward = 'f',
+    partial = 'p',
+    scale = 's',
+    laplacian = 'l'
+  };
 
   Kind kind;
   Positions arguments = {};  // Those wanted, those seeded, or the one to differentiate in.
-  Positions results = {};    // Those whose gradients are given.
+  // Those whose gradients are given. For a Laplacian, how many directions and weights there are.
+  Positions results = {};
 
   bool operator<(const Derivation& other) const {
     return std::tie(kind, arguments, results) <
            std::tie(other.kind, other.arguments, other.results);
   }
+};
+
+// The compiled loop that computes a routine.
+struct LoopMatch {
+  LoopKind kind;
+  Positions results;  // Which of the loop's results each of the routine's is.
 };
 
 class Routine {
@@ -53,7 +65,6 @@ class Routine {
   const std::string lineage;
   const cpu::Schedules schedules;
   std::vector<bool> reads;  // For each argument.
-  Terms terms;              // Empty unless the formula has compiled loops that could use them.
   std::optional<LoopMatch> loop;
 
  private:

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor, fx
 
+from myops._fusion.halves import find_packing, is_worth_packing
 from myops._fusion.kernel import Kernel
 from myops._fusion.recording import record
 from myops._fusion.runs import Run, find_runs
@@ -72,12 +73,18 @@ def _replace(graph: fx.Graph, run: Run, kernel: Kernel) -> None:
     original.output([copies[node] for node in run.results])
     eager = fx.GraphModule({}, original).forward
 
-    def fused(*given: Any) -> Sequence[Tensor]:
-        return (modes.is_ordinary_call() and kernel(given)) or eager(*given)
+    pair = kernel.packable_inputs()
+    found = pair and find_packing(run.sources[pair[0]], run.sources[pair[1]], run.nodes)
+
+    def fused(whole: Any, *given: Any) -> Sequence[Tensor]:
+        if not modes.is_ordinary_call():
+            return eager(*given)
+        packs = pair and found and is_worth_packing(found[1], whole, *(given[i] for i in pair))
+        return kernel(given, (whole, found[1]) if found and packs else None) or eager(*given)
 
     _LOG.debug("myops fuses %s", run.nodes)
     with graph.inserting_before(run.nodes[-1]):
-        call = graph.call_function(fused, tuple(run.sources))
+        call = graph.call_function(fused, (found[0] if found else None, *run.sources))
         results = {}
         for i, node in enumerate(run.results):
             results[node] = graph.call_function(operator.getitem, (call, i))

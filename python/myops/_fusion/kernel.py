@@ -28,13 +28,15 @@ class Step(NamedTuple):
     kwargs: dict[str, Any]
     item: int | None = None  # Which of its results.
 
-    def run(self, values: list[Any]) -> Any:
+    def run(self, values: list[Any], device: torch.device) -> Any:
         def resolve(value: Any) -> Any:
             if type(value) is Slot:
                 return values[value.number]
             return list(map(resolve, value)) if type(value) is list else value
 
         kwargs = {key: resolve(value) for key, value in self.kwargs.items()}
+        if kwargs.get("device") is not None:  # It was traced on the CPU.
+            kwargs["device"] = device
         result = self.op(*map(resolve, self.args), **kwargs)
         return result if self.item is None else result[self.item]
 
@@ -66,9 +68,26 @@ class Kernel:
         text = _compiled(recipe.text) if compile and len(recipe.is_wide) == 1 else recipe.text
         self._evaluate = _C.make_evaluator(text, recipe.dtype, recipe.is_wide)
 
-    def __call__(self, given: Sequence[Any]) -> Sequence[Tensor] | None:
-        """None, with nothing changed, unless it is given plain CPU tensors and numbers."""
+    def packable_inputs(self) -> tuple[int, int] | None:
+        """The places of its two inputs among what it is given, if myops::packed could run it."""
         recipe = self.recipe
+        inputs = recipe.arguments[: _C.read_signature(recipe.text.splitlines()[1])[1]]
+        is_plain = recipe.is_wide == [False] and recipe.written is None
+        if not is_plain or len(inputs) != 2 or not set(inputs) <= set(recipe.given):
+            return None
+        return recipe.given.index(inputs[0]), recipe.given.index(inputs[1])
+
+    def __call__(
+        self, given: Sequence[Any], packed: tuple[Tensor, Sequence[Any]] | None = None
+    ) -> Sequence[Tensor] | None:
+        """None, with nothing changed, unless it is given plain tensors and numbers.
+
+        `packed` is a tensor that holds both inputs, and the options of myops::packed.
+        """
+        recipe = self.recipe
+        device, *others = {value.device for value in given if isinstance(value, Tensor)}
+        if others:  # The trace would not have seen a copy from one to another.
+            return None
         values: list[Any] = [None] * recipe.slot_count
         for slot, value in zip(recipe.given, given, strict=True):
             values[slot] = value
@@ -76,8 +95,12 @@ class Kernel:
             for index in recipe.copied:
                 values[recipe.given[index]] = given[index].clone()
         for slot, step in recipe.steps.items():
-            values[slot] = step.run(values)
+            values[slot] = step.run(values, device)
         arguments = [values[slot] for slot in recipe.arguments]
+        numbers = [0.0 if isinstance(x, Tensor) else x for x in arguments[1:]] if packed else []
+        if packed and packed[0].dtype == recipe.dtype and all(abs(n) < 1e38 for n in numbers):
+            tensors = [packed[0], *(x if isinstance(x, Tensor) else None for x in arguments[2:])]
+            return [torch.ops.myops.packed.default(recipe.text, tensors, numbers, *packed[1])]
         first = arguments[0]
         if recipe.written is not None and torch.is_grad_enabled():
             arguments[0] = first.clone()  # The backward needs the values that it has now.

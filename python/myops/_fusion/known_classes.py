@@ -11,11 +11,13 @@ from torch import Tensor
 from torch.nn import Module
 
 from myops import converted, nn
+from myops._torch import modes
 
 Template = Callable[[Any], Module]
 
 # Where its class is defined, and the attributes that it gained. A pickle needs neither library.
 _FORMER = "_myops_former"
+_ANTI_ALIASED_PARTS = {"upsample", "act", "downsample"}
 _QWEN = "transformers.models.qwen2_5_omni.modeling_qwen2_5_omni"
 
 # Where each class is defined, and how to make a module that has the replacement's class and any
@@ -36,12 +38,26 @@ _KNOWN: dict[tuple[str, str], Template] = {
 }
 
 
-def templates() -> dict[object, Template]:
+def _anti_aliased_snake(old: Any) -> Module:
+    template = converted.AntiAliasedSnake()
+    template.logscale = bool(getattr(old.act, "alpha_logscale", True))
+    return template
+
+
+def templates(model: Module) -> dict[Module, Template]:
+    """For each of its modules that has one."""
     # A model cannot hold a class whose library has not been imported.
-    return {
+    by_class = {
         getattr(sys.modules.get(where), name, None): template
         for (where, name), template in _KNOWN.items()
     }
+    found = {m: by_class[type(m)] for m in model.modules() if type(m) in by_class}
+    # BigVGAN's layer is copied from project to project, so only its parts and the probe can tell.
+    for module in model.modules():
+        parts = {name for name, _ in module.named_children()}
+        if type(module).__name__.endswith("Activation1d") and parts == _ANTI_ALIASED_PARTS:
+            found[module] = _anti_aliased_snake
+    return found
 
 
 def replace(module: Module, make_template: Template) -> None:
@@ -51,13 +67,16 @@ def replace(module: Module, make_template: Template) -> None:
     former = type(module)
     gained = " ".join(name for name in vars(template) if name not in vars(module))
     _become(module, template)
-    vars(module)[_FORMER] = (former.__module__, former.__qualname__, gained)
+    is_importable = getattr(sys.modules.get(former.__module__), former.__qualname__, None) is former
+    where = former.__module__ if is_importable else former
+    vars(module)[_FORMER] = (where, former.__qualname__, gained)
 
 
 def restore(module: Module) -> None:
     if _FORMER in vars(module):
         where, name, gained = vars(module)[_FORMER]
-        module.__class__ = getattr(importlib.import_module(where), name)
+        is_name = isinstance(where, str)
+        module.__class__ = getattr(importlib.import_module(where), name) if is_name else where
         for attribute in (_FORMER, *gained.split()):
             vars(module).pop(attribute, None)
 
@@ -72,17 +91,28 @@ def _become(module: Module, template: Module) -> None:
 @torch.enable_grad()
 def _probe(module: Module, template: Module) -> None:
     """Compares values and gradients in float64, on copies that hold random parameters."""
-    if "forward" in vars(module):
+    if any("forward" in vars(part) for part in module.modules()):
         raise ValueError("its forward method has been replaced")
     generator = torch.Generator("cpu").manual_seed(0)
 
     def random(*shape: int) -> Tensor:
         return torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")
 
-    original = copy.copy(module)
-    parameters = {k: random(*p.shape).requires_grad_() for k, p in module.named_parameters()}
-    vars(original)["_parameters"] = parameters
-    vars(original)["_buffers"] = {k: random(*b.shape) for k, b in module.named_buffers()}
+    def with_random_tensors(source: Module) -> Module:
+        twin = Module.__new__(type(source))
+        vars(twin).update(vars(source), **{key: {} for key in modes.HOOKS})
+        vars(twin).update(
+            _parameters={
+                name: random(*p.shape).requires_grad_()
+                for name, p in source.named_parameters(recurse=False)
+            },
+            _buffers={name: random(*b.shape) for name, b in source.named_buffers(recurse=False)},
+            _modules={name: with_random_tensors(child) for name, child in source.named_children()},
+        )
+        return twin
+
+    original = with_random_tensors(module)
+    parameters = dict(original.named_parameters())
     replacement = copy.copy(original)
     _become(replacement, template)
 

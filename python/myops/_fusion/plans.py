@@ -33,14 +33,21 @@ class Plan:
     obstacle: str = ""
 
 
+def _autocast_of(values: Sequence[Any]) -> torch.dtype | None:
+    if torch.is_autocast_enabled("cpu") and not any(getattr(v, "is_cuda", False) for v in values):
+        return torch.get_autocast_dtype("cpu")
+    return None
+
+
 def describe_call(values: Sequence[Any], keywords: Sequence[str], known: frozenset[int]) -> object:
     """All that a trace depends on, apart from the module. None if a formula cannot take them."""
-    autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
-    facts: list[object] = [torch.is_grad_enabled(), autocast, *keywords]
+    facts: list[object] = [torch.is_grad_enabled(), _autocast_of(values), *keywords]
     others: dict[int, int] = {}
     for value in values:
         if type(value) in PLAIN_TENSORS:
-            if not value.is_cpu or value.layout != torch.strided or value.is_nested:
+            # A trace runs on the CPU, and CUDA's autocast has other rules.
+            has_kernels = value.is_cpu or (value.is_cuda and not torch.is_autocast_enabled("cuda"))
+            if not has_kernels or value.layout != torch.strided or value.is_nested:
                 return None
             sizes = [n if n in known else others.setdefault(n, ~len(others)) for n in value.shape]
             strides = () if value.is_contiguous() else value.stride()
@@ -80,8 +87,8 @@ def make_plan(
     known = sizes_known_to(module)
     plan = Plan(known, describe_call(values, keywords, known))
     has_gradients = torch.is_grad_enabled()
-    autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
     tensors = [value for value in values if isinstance(value, Tensor)]
+    autocast = _autocast_of(tensors)
 
     def piece_with(sizes: dict[int, int]) -> Piece:
         shapes = [[sizes.get(size, size) for size in tensor.shape] for tensor in tensors]

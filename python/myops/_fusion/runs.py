@@ -24,8 +24,9 @@ _HARMLESS = {
 _NUMBERS = (torch.SymInt, torch.SymFloat, int, float)
 
 
-def _shape_of(node: fx.Node) -> tuple[str, ...]:
-    return tuple(map(str, dynamo.value_of(node).shape))
+def _shape_of(node: fx.Node) -> tuple[int, ...]:
+    """Symbols can differ where sizes cannot, as those of a tensor's two halves do."""
+    return tuple(map(dynamo.first_seen, dynamo.value_of(node).shape))
 
 
 def _is_tensor(node: fx.Node) -> bool:
@@ -109,16 +110,18 @@ def _may_be_pointwise(node: fx.Node) -> bool:
     is_torch = node.op == "call_method" or home.partition(".")[0] in ("torch", "_operator")
     if not is_torch or node.op not in ("call_method", "call_function") or "out" in node.kwargs:
         return False
-    if not dynamo.is_plain_cpu_tensor(value) or value.dim() == 0 or node.target is operator.getitem:
+    if not dynamo.is_plain_tensor(value) or value.dim() == 0 or node.target is operator.getitem:
         return False
-    if not all(isinstance(v, _NUMBERS) or dynamo.is_plain_cpu_tensor(v) for v in sources):
+    if not all(isinstance(v, _NUMBERS) or dynamo.is_plain_tensor(v) for v in sources):
+        return False
+    if any(isinstance(v, Tensor) and v.device != value.device for v in sources):
         return False
     own, shapes = _shape_of(node), [_shape_of(n) for n in node.all_input_nodes if _is_tensor(n)]
     alias = aliased_by(node)
     return (
         own in shapes
         and all(len(shape) <= len(own) for shape in shapes)
-        and all(a in ("1", b) for s in shapes for a, b in zip(s[::-1], own[::-1], strict=False))
+        and all(a in (1, b) for s in shapes for a, b in zip(s[::-1], own[::-1], strict=False))
         and (alias is None or dynamo.value_of(alias) is value)
     )
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from myops import _C, _source
-from myops._module import Activation, Device, Learnable, names_to_learn
+from myops._module import Activation, Device, LayerCall, Learnable, names_to_learn
 from myops._operator import SCRIPT_HELPERS, execute_in, new_module
 from myops._tracing.errors import FormulaError
 
@@ -94,8 +94,10 @@ def _write_class(
     helpers = {name: getattr(builtins, name) for name in ("bool", "int", "float")}
     helpers |= {"torch": torch, "Learnable": Learnable, "Device": Device, "function": function}
     home = sys.modules[function.__module__]
-    source = interface.module("_myops_function", "Base", "Shared")
-    execute_in(home, source, helpers | {"Base": base, "Shared": DefinedActivation})
+    source = interface.module("_myops_function", text or qualified, "Base", "Shared")
+    execute_in(
+        home, source, helpers | {"LayerCall": LayerCall, "Base": base, "Shared": DefinedActivation}
+    )
     made: type[DefinedActivation] = getattr(home, interface.class_name)
     made._qualified, made._carried_text = qualified, text
     return made

@@ -1,7 +1,8 @@
 """Reading ATen operators and autograd's nodes, for the tracer."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -57,6 +58,45 @@ def tensors_in(value: object) -> list[Tensor]:
     return []
 
 
+def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
+    """Visits them in the order of `tensors_in`."""
+    if isinstance(value, dict):
+        return {key: map_tensors(function, item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        items = [map_tensors(function, item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return function(value) if isinstance(value, Tensor) else value
+
+
+def make_wrapper(cls: type, shape: torch.Size, dtype: torch.dtype, device: torch.device) -> Any:
+    """A tensor of a subclass that has no memory, and leaves every operator to its dispatch."""
+    return Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
+
+
+def broadcast_shapes(shapes: Iterable[torch.Size]) -> torch.Size:
+    """torch.broadcast_shapes would import sympy."""
+    return functools.reduce(torch._C._infer_size, shapes)
+
+
+def version_of(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+@functools.cache
+def functional_form(op: Any) -> Any:
+    """Of an in-place operator that keeps its tensor's shape. None if there is none."""
+    name = op.overloadpacket.__name__
+    if not name.endswith("_") or torch.Tag.inplace_view in op.tags:
+        return None
+    packet = getattr(getattr(torch.ops, op.namespace), name[:-1], None)
+
+    def kinds(overload: Any) -> list[tuple[str, str]]:
+        return [(a.name, str(a.type)) for a in overload._schema.arguments]
+
+    overloads = (getattr(packet, each) for each in packet.overloads()) if packet else ()
+    return next((each for each in overloads if kinds(each) == kinds(op)), None)
+
+
 def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     """Every argument by name, in the schema's order, with the defaults filled in."""
     return {
@@ -100,6 +140,12 @@ def pointwise_decomposition(
 def function_of(context: Any) -> Any:
     """The torch.autograd.Function whose node this is."""
     return context._forward_cls
+
+
+def shape_in_training_batch_norm(node: Any) -> torch.Size | None:
+    """Its input's, if it is the node of a batch norm in training."""
+    is_training = "BatchNorm" in node.name() and getattr(node, "_saved_training", False)
+    return node._saved_input.shape if is_training else None
 
 
 def result_count(context: Any) -> int:

@@ -15,10 +15,10 @@ def value_of(node: fx.Node) -> Any:
     return node.meta.get("example_value")
 
 
-def is_plain_cpu_tensor(value: object) -> bool:
+def is_plain_tensor(value: object) -> bool:
     return (
         type(value) is torch._subclasses.FakeTensor
-        and value.device.type == "cpu"
+        and value.device.type in ("cpu", "cuda")
         and value.layout == torch.strided
         and not value.is_nested
         and not torch._C._functorch.is_functorch_wrapped_tensor(value)
@@ -37,7 +37,7 @@ def shares_memory(a: Tensor, b: Tensor) -> bool:
 
 def written_memory(graph: fx.Graph) -> Callable[[Tensor], bool]:
     """Tells whether the graph writes to a tensor's memory. `.data` has a version of its own."""
-    tensors = filter(is_plain_cpu_tensor, map(value_of, graph.nodes))
+    tensors = filter(is_plain_tensor, map(value_of, graph.nodes))
     written = [tensor for tensor in tensors if not tensor.is_inference() and tensor._version > 0]
     return lambda tensor: any(shares_memory(tensor, other) for other in written)
 

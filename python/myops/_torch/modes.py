@@ -4,7 +4,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.nn.modules import module as modules
 
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 def is_ordinary_call() -> bool:
@@ -17,9 +17,14 @@ def is_ordinary_call() -> bool:
     )
 
 
+def is_in_autograd_function() -> bool:
+    """Its forward method runs with forward mode off, which no_grad leaves on."""
+    return not torch._C._is_fwd_grad_enabled()
+
+
 def does_more_than_forward(module: torch.nn.Module) -> bool:
     return (
         type(module).__call__ is not torch.nn.Module.__call__
-        or any(map(vars(module).get, _HOOKS))
+        or any(map(vars(module).get, HOOKS))
         or bool(modules._has_any_global_hook())
     )

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+from myops import _C
 from myops._tracing.errors import Place
 
 Operand: TypeAlias = "Node | float"
@@ -147,3 +148,13 @@ def to_text(signature: str, zero_absorbs: bool, results: Sequence[Node]) -> str:
         numbers[node] = str(len(numbers))
         lines.append(" ".join([node.operation, *words]))
     return "\n".join([*lines, " ".join(["results", *map(numbers.__getitem__, results)]), ""])
+
+
+def values_in_signature(text: str, given: dict[str, Any]) -> list[Any]:
+    """A value for each of a formula's arguments, from those of any overload of its operator."""
+    values: dict[str, Any] = {}
+    arguments = _C.read_signature(text.splitlines()[1])[2]
+    for (argument, default), value in zip(arguments, given.values(), strict=False):
+        value = given.get(f"{argument}_value") if value is None else value
+        values[argument] = values[default] if value is None else value
+    return list(values.values())

@@ -10,7 +10,7 @@ from myops import _C
 from myops._torch import aten
 from myops._tracing import rules
 from myops._tracing.errors import FormulaError, refusal
-from myops._tracing.graph import Node
+from myops._tracing.graph import Node, values_in_signature
 from myops._tracing.samples import Samples
 
 MAX_OPERATIONS = 2000
@@ -220,12 +220,8 @@ class OperatorTracer(aten.DispatchMode):
         if not any(key.startswith(f"{op.namespace}::{name}@") for key in _C.formula_keys()):
             raise self._unsupported()
         text = _C.text_of(f"{op.namespace}::{name}")
-        nodes: dict[str, Node] = {}
-        arguments = _C.read_signature(text.splitlines()[1])[2]
-        for (argument, default), value in zip(arguments, given.values(), strict=False):
-            value = given.get(f"{argument}_value") if value is None else value
-            nodes[argument] = nodes[default] if value is None else self.operand(value)
-        return self.graph.inline(text, list(nodes.values()))[0]
+        values = values_in_signature(text, given)
+        return self.graph.inline(text, list(map(self.operand, values)))[0]
 
     def _decompose(self, op: Any, name: str, given: dict[str, Any], written: Tensor | None) -> Any:
         if name in _REDUCTIONS:

@@ -1,0 +1,71 @@
+// What the layers share. A layer is an operator that takes a formula by name and computes something
+// around it. Its schema begins
+//
+//   (str op, Tensor?[] arguments, float[] numbers,
+//
+// where an argument that is None is the number in the same place. Its own tensors and then its
+// options follow. Its fused kernels give the value and the first derivatives. All else, such as
+// higher orders, torch.func and other devices, runs on its composition.
+#pragma once
+
+#include <ATen/core/stack.h>
+#include <myops/pointwise/execution/backend.h>
+
+namespace myops::layers {
+
+using pointwise::Backend;
+
+struct Layer;
+
+struct Call {
+  // From the values of the schema's arguments, and back.
+  Call(const Layer& layer, c10::ArrayRef<c10::IValue> given);
+  [[nodiscard]] torch::jit::Stack to_stack() const;
+
+  // Those of `arguments`.
+  [[nodiscard]] int listed() const { return static_cast<int>(numbers.size()); }
+  [[nodiscard]] const at::Tensor& own(int index) const { return tensors[listed() + index]; }
+
+  // Checks that there are this many of `arguments`, and that the first `inputs` are tensors.
+  void check_arguments(int count, int inputs) const;
+
+  // The formula's value. `inputs` take the place of the first `replaced` arguments.
+  [[nodiscard]] pointwise::Pass pass(at::TensorList inputs = {}, int replaced = 0) const;
+
+  const Layer* layer;
+  std::string op;  // A qualified name, or a formula's text.
+  const pointwise::Formula* formula;
+  std::vector<at::Tensor> tensors;  // `arguments`, then the layer's own. Some are undefined.
+  std::vector<double> numbers;
+  torch::jit::Stack options;
+};
+
+struct Layer {
+  const char* name;  // "myops::packed"
+  const char* node_name;
+  const char* own_schema;
+  int own_tensors;
+  int options;
+
+  // With operators that can be differentiated and batched.
+  at::Tensor (*compose)(const Call& call);
+  // Null if the kernels take every call on the CPU and on CUDA.
+  bool (*has_kernels)(Backend backend, const Call& call);
+  at::Tensor (*forward)(Backend backend, const Call& call);
+  // `gradients` has a tensor to fill, like its entry of `call.tensors`, wherever one is wanted.
+  void (*backward)(Backend backend, const Call& call, const at::Tensor& gradient,
+                   at::TensorList gradients);
+
+  [[nodiscard]] int argument_count() const { return 3 + own_tensors + options; }
+  // Its schema is the layer's, after (Tensor gradient, int[] wanted.
+  [[nodiscard]] std::string backward_name() const;
+};
+
+// The backward of a pass, in each argument whose entry of `into` is defined. `into` keeps only
+// those entries.
+pointwise::Pass backward_of(pointwise::Pass pass, at::TensorList gradients,
+                            pointwise::Tensors& into);
+
+extern const Layer kActivatedLinear, kAntiAliased, kLaplacianRows, kPacked;
+
+}  // namespace myops::layers

@@ -1,0 +1,93 @@
+// Registers the layers and their backward operators.
+#include <ATen/ops/empty_like.h>
+#include <myops/layers/autograd.h>
+#include <myops/pointwise/dispatch/boxed.h>
+
+namespace myops::layers {
+namespace {
+
+using pointwise::boxed;
+using torch::jit::Stack;
+
+constexpr std::array kLayers{&kActivatedLinear, &kAntiAliased, &kLaplacianRows, &kPacked};
+
+// Backend::decomposed stands for the composition.
+void forward_kernel(Backend backend, const Layer& layer, Stack& stack) {
+  const Call call(layer, torch::jit::last(stack, layer.argument_count()));
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const bool is_composed =
+      backend == Backend::decomposed || (backend != Backend::meta && layer.has_kernels != nullptr &&
+                                         !layer.has_kernels(backend, call));
+  torch::jit::drop(stack, layer.argument_count());
+  stack.emplace_back(is_composed ? compose(call) : layer.forward(backend, call));
+}
+
+void backward_kernel(Backend backend, const Layer& layer, Stack& stack) {
+  const auto given = torch::jit::last(stack, 2 + layer.argument_count());
+  const Call call(layer, given.slice(2));
+  const at::Tensor& gradient = given[0].toTensor();
+  std::vector<at::Tensor> gradients(call.tensors.size());
+  c10::List<at::Tensor> results;
+  for (const int64_t i : given[1].toDimVector()) {
+    TORCH_CHECK(i >= 0 && i < std::ssize(gradients) && call.tensors[i].defined() &&
+                    call.tensors[i].is_floating_point() && !gradients[i].defined(),
+                layer.name, ": an internal call asks for a gradient that there cannot be");
+    results.push_back(gradients[i] = at::empty_like(call.tensors[i]));
+    if (backend == Backend::cpu) advise_huge_pages(gradients[i]);
+  }
+  if (backend != Backend::meta && !results.empty()) {
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+    TORCH_CHECK((layer.has_kernels == nullptr || layer.has_kernels(backend, call)) &&
+                    layer.forward(Backend::meta, call).sizes() == gradient.sizes(),
+                layer.name, ": the arguments of an internal operator do not fit");
+    layer.backward(backend, call, gradient, gradients);
+  }
+  torch::jit::drop(stack, 2 + layer.argument_count());
+  stack.emplace_back(std::move(results));
+}
+
+void attach_layers(torch::Library& library, Backend backend) {
+  for (const Layer* layer : kLayers) {
+    library.impl(layer->name,
+                 boxed([=](auto, Stack& stack) { forward_kernel(backend, *layer, stack); }));
+    if (backend == Backend::decomposed) continue;
+    library.impl(layer->backward_name().c_str(),
+                 boxed([=](auto, Stack& stack) { backward_kernel(backend, *layer, stack); }));
+  }
+}
+
+TORCH_LIBRARY_FRAGMENT(myops, library) {
+  for (const Layer* layer : kLayers) {
+    const std::string arguments =
+        c10::str("str op, Tensor?[] arguments, float[] numbers, ", layer->own_schema);
+    for (const std::string& schema : {
+             c10::str(layer->name, '(', arguments, ") -> Tensor"),
+             c10::str(layer->backward_name(), "(Tensor gradient, int[] wanted, ", arguments,
+                      ") -> Tensor[]"),
+         }) {
+      library.def(schema.c_str(), {at::Tag::pt2_compliant_tag});
+    }
+  }
+}
+
+TORCH_LIBRARY_IMPL(myops, CPU, library) { attach_layers(library, Backend::cpu); }
+TORCH_LIBRARY_IMPL(myops, CUDA, library) { attach_layers(library, Backend::cuda); }
+TORCH_LIBRARY_IMPL(myops, Meta, library) { attach_layers(library, Backend::meta); }
+TORCH_LIBRARY_IMPL(myops, CompositeExplicitAutograd, library) {
+  attach_layers(library, Backend::decomposed);
+}
+TORCH_LIBRARY_IMPL(myops, FuncTorchBatched, library) {
+  attach_layers(library, Backend::decomposed);
+}
+TORCH_LIBRARY_IMPL(myops, Batched, library) { attach_layers(library, Backend::decomposed); }
+
+TORCH_LIBRARY_IMPL(myops, Autograd, library) {
+  for (const Layer* layer : kLayers) {
+    const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(layer->name, "");
+    library.impl(layer->name,
+                 boxed([=](auto keys, Stack& stack) { autograd_kernel(*layer, op, keys, stack); }));
+  }
+}
+
+}  // namespace
+}  // namespace myops::layers

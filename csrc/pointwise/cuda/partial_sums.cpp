@@ -1,0 +1,75 @@
+#include <ATen/ops/from_blob.h>
+#include <myops/pointwise/cuda/partial_sums.h>
+#include <myops/runtime/tensors.h>
+#include <myops/runtime/threads.h>
+
+#include <algorithm>
+
+namespace myops::pointwise::cuda {
+namespace {
+
+constexpr int64_t kFewestTermsPerThread = 4;
+constexpr int64_t kMostTermsPerThread = 512;
+
+int threads_per_row(int64_t rows, int64_t columns, bool along_rows) {
+  const auto power_above = [](int64_t n) {
+    return static_cast<int64_t>(std::bit_ceil<uint64_t>(n));
+  };
+  // Across rows, eight threads read a whole sector of memory.
+  const int64_t most =
+      kThreadsPerBlock / (along_rows ? 1 : std::min<int64_t>(8, power_above(rows)));
+  return static_cast<int>(std::min(most, power_above(divide_up(columns, kFewestTermsPerThread))));
+}
+
+}  // namespace
+
+PartialSums::PartialSums(Plan& plan, const int64_t* places, c10::Device device)
+    : storage_(plan.storage), device_(device) {
+  for (int i = plan.sources; i < plan.operand_count(); ++i) {
+    if (plan.operands[i].summed) add(plan, places, plan.operands[i]);
+  }
+}
+
+// The matrix is laid out so that neighbours along axis 0 write neighbours.
+void PartialSums::add(const Plan& plan, const int64_t* places, Operand& result) {
+  Sums::Matrix matrix{nullptr, result.data, result.type, 1, 1, 1, 1, 0, 0};
+  for (int axis = 0; axis < plan.rank; ++axis) {
+    if (result.strides[axis] == 0) matrix.columns *= places[axis];
+    if (result.strides[axis] != 0) matrix.rows *= plan.sizes[axis];
+  }
+  if (result.strides[0] == 0) matrix.row_stride = matrix.columns;
+  if (result.strides[0] != 0) matrix.column_stride = matrix.rows;
+  matrix.threads_per_row = threads_per_row(matrix.rows, matrix.columns, matrix.column_stride == 1);
+
+  int64_t stride = matrix.column_stride;
+  for (int axis = 0; axis < plan.rank; ++axis) {
+    result.strides[axis] = result.strides[axis] != 0 ? result.strides[axis] * matrix.row_stride
+                                                     : std::exchange(stride, stride * places[axis]);
+  }
+  result.type = compute_type(storage_);
+  at::Tensor terms =
+      allocate({matrix.rows, matrix.columns}, {matrix.row_stride, matrix.column_stride},
+               scalar_type_of(result.type), device_);
+  matrix.terms = result.data = terms.mutable_data_ptr();
+  matrices_.emplace_back(matrix, std::move(terms));
+}
+
+void PartialSums::finish(const Launchers& launchers) const {
+  Sums sums{};
+  int64_t blocks = 0;
+  for (auto [matrix, terms] : matrices_) {
+    if (matrix.columns > matrix.threads_per_row * kMostTermsPerThread) {  // Too long for one block.
+      at::for_blob(matrix.totals, matrix.rows)
+          .options(terms.options().dtype(scalar_type_of(matrix.type)))
+          .target_device(device_)
+          .make_tensor()
+          .copy_(terms.sum(1));
+      continue;
+    }
+    matrix.end_block = blocks += divide_up(matrix.rows * matrix.threads_per_row, kThreadsPerBlock);
+    sums.matrices[sums.count++] = matrix;
+  }
+  if (sums.count > 0) check_launch(launchers.add_up(sums, storage_, current_stream(device_)));
+}
+
+}  // namespace myops::pointwise::cuda

@@ -1,0 +1,47 @@
+// The one launch that finishes all of a pass's sums. Their order depends on the shapes alone.
+#pragma once
+
+#include <myops/pointwise/cuda/table.h>
+#include <myops/runtime/threads.h>
+
+namespace myops::pointwise::cuda {
+
+template <class T>
+struct SumBody {
+  static constexpr bool kIsLean = true;
+  static constexpr int kPhases = 2;
+  using Arguments = Sums;
+  struct Shared {
+    T sums[kThreadsPerBlock];
+  };
+
+  template <int kPhase>
+  MYOPS_INLINE static void run(const Sums& sums, int64_t block, int thread, Shared& shared) {
+    int index = 0;
+    while (block >= sums.matrices[index].end_block) ++index;
+    const Sums::Matrix& matrix = sums.matrices[index];
+    if (index > 0) block -= sums.matrices[index - 1].end_block;
+
+    // Neighbouring threads read neighbours.
+    const int team = matrix.threads_per_row;
+    const int rows = kThreadsPerBlock / team;
+    const bool along_rows = matrix.column_stride == 1;
+    const int member = along_rows ? thread % team : thread / rows;
+    const int64_t row = block * rows + (along_rows ? thread / team : thread % rows);
+    if (row >= matrix.rows) return;
+
+    T total = 0;
+    if constexpr (kPhase == 0) {
+      const T* term = static_cast<const T*>(matrix.terms) + row * matrix.row_stride +
+                      member * matrix.column_stride;
+      const auto count = static_cast<int>(matrix.columns - member + team - 1) / team;
+      for (int i = 0; i < count; ++i, term += team * matrix.column_stride) total += *term;
+      shared.sums[thread] = total;
+    } else if (member == 0) {
+      for (int i = 0; i < team; ++i) total += shared.sums[thread + i * (along_rows ? 1 : rows)];
+      store_element(total, matrix.totals, matrix.type, row);
+    }
+  }
+};
+
+}  // namespace myops::pointwise::cuda

@@ -1,0 +1,218 @@
+// What one CUDA thread does in the calls that models make: aligned rows of one type, on at most
+// three axes. It loads its parameters once, and each pack while it computes the one before.
+#pragma once
+
+#include <myops/pointwise/cuda/compute.h>
+#include <myops/pointwise/cuda/pack.h>
+
+namespace myops::pointwise::cuda {
+
+inline constexpr int kTypedRank = 3;
+
+template <class Program, class Stored, bool kByColumns>
+struct TypedBody {
+  static constexpr bool kIsLean = true;
+  static constexpr int kPack = kByColumns ? 4 : 16 / sizeof(Stored);
+  static constexpr int kInputs = Program::Facts::kInputs;
+  static constexpr int kSources = Program::kSources;
+  static constexpr int kResults = Program::kResults;
+  static constexpr int kOperands = kSources + kResults;
+  static constexpr bool kMayInterleave = kInputs == 2 && !kByColumns;
+  using V = math::Repeated<math::Vec<float, 1>, kPack>;
+  using Pack = Words<Stored, kPack>;
+
+  // The others are parameters and their gradients.
+  MYOPS_INLINE static constexpr bool is_streamed(int operand) {
+    return !Program::is_parameter(operand) && operand < kSources + kInputs;
+  }
+
+  struct Arguments {
+    Arguments(const Plan& plan, const Grid& grid)
+        : threads(grid.threads),
+          columns(grid.places[0]),
+          rows(grid.places[1]),
+          packs(plan.sizes[0] / kPack),
+          walked(grid.walked),
+          length(walked == 0 ? packs : plan.sizes[walked]),
+          stride(grid.places[walked]),
+          kept_columns(grid.kept_columns),
+          by_warp(grid.by_warp) {
+      for (int i = 0; i < kOperands; ++i) {
+        const Operand& given = plan.operands[i];
+        auto& [data, strides, step, number, is_float] = operands[i];
+        data = given.data;
+        number = static_cast<float>(given.number);
+        is_float = given.type == ElementType::float32;
+        for (int axis = 0; axis < plan.rank; ++axis) {
+          strides[axis] = given.strides[axis] / (axis > 0 && is_streamed(i) ? kPack : 1);
+        }
+        step = strides[walked] * stride;
+      }
+      for (int side = 0; kMayInterleave && side < 2; ++side) {
+        const int first = side * kSources;
+        orders[side] = interleaving(plan, first);
+        if (orders[side] == 0) continue;
+        operands[first].data = plan.operands[first + (orders[side] < 0 ? 1 : 0)].data;
+        operands[first + 1].data = static_cast<Pack*>(operands[first].data) + 1;
+      }
+    }
+
+    uint32_t threads;
+    Divider columns, rows;
+    uint32_t packs;
+    int walked;
+    uint32_t length, stride;  // Along the walked axis.
+    uint32_t kept_columns;
+    bool by_warp;
+    // Of the sources and the results, as `interleaving` gives them. The two operands of such a pair
+    // are the first and the second pack of its memory.
+    int orders[2]{};
+    struct {
+      void* data;
+      uint32_t strides[kTypedRank];  // In packs if it is streamed.
+      uint32_t step;
+      float number;
+      bool is_float;
+    } operands[kOperands]{};
+  };
+
+  MYOPS_INLINE static void run(const Arguments& launch, uint32_t block, int thread) {
+    uint32_t plane = block * kThreadsPerBlock + thread;
+    if (plane >= launch.threads) return;
+    const uint32_t column = launch.columns.take_from(plane);
+    const uint32_t row = launch.rows.take_from(plane);
+    const auto offset_of = [&](int i, uint32_t along_row) {
+      const uint32_t* strides = launch.operands[i].strides;
+      return along_row * strides[0] + row * strides[1] + plane * strides[2];
+    };
+
+    using Sum = std::conditional_t<kByColumns, V, math::Vec<float, 1>>;
+    Sum sums[kResults];
+    MYOPS_UNROLL
+    for (Sum& sum : sums) sum = 0;
+    if (column < launch.packs) {
+      uint32_t offsets[kOperands];
+      MYOPS_UNROLL
+      for (int i = 0; i < kOperands; ++i) {
+        offsets[i] = offset_of(i, is_streamed(i) ? column : column * kPack);
+      }
+      walk(launch, launch.walked == 0 ? column : launch.walked == 1 ? row : plane, offsets, sums);
+    }
+
+    MYOPS_UNROLL
+    for (int r = kInputs; r < kResults; ++r) {
+      const auto& result = launch.operands[kSources + r];
+      if (result.data == nullptr) continue;
+      float* const first = static_cast<float*>(result.data) + offset_of(kSources + r, 0);
+      if (!kByColumns || (launch.kept_columns >> r & 1) == 0) {
+        store_partial_sum(sum_of_registers(sums[r]).lanes, first, column, launch.by_warp);
+      } else if (column < launch.packs) {
+        reinterpret_cast<Words<float, kPack>*>(first)[column] = pack_sums(sums[r]);
+      }
+    }
+  }
+
+ private:
+  template <class Sum>
+  MYOPS_INLINE static Words<float, kPack> pack_sums([[maybe_unused]] Sum sums) {
+    if constexpr (kByColumns) return pack<float>(sums);
+    return {};
+  }
+
+  template <class Sum>
+  MYOPS_INLINE static void walk(const Arguments& launch, uint32_t position, uint32_t* offsets,
+                                Sum* sums) {
+    Pack next[kSources];
+    const auto load = [&] {
+      MYOPS_UNROLL
+      for (int i = 0; i < kSources; ++i) {
+        if (!is_streamed(i)) continue;
+        next[i] = static_cast<const Pack*>(launch.operands[i].data)[offsets[i]];
+        offsets[i] += launch.operands[i].step;
+      }
+    };
+    load();
+    V in[kSources];
+    MYOPS_UNROLL
+    for (int i = kInputs; i < Program::kArguments; ++i) in[i] = parameter(launch, i, offsets[i]);
+
+    MYOPS_ROLLED
+    for (bool has_more = true; has_more;) {
+      if constexpr (kMayInterleave) {
+        if (launch.orders[0] != 0) shuffle<true>(next, launch.orders[0]);
+      }
+      MYOPS_UNROLL
+      for (int i = 0; i < kSources; ++i) {
+        if (is_streamed(i)) in[i] = unpack<V>(next[i]);
+      }
+      position += launch.stride;
+      has_more = position < launch.length;
+      if (has_more) load();
+
+      V out[kResults];
+      compute<Program>(in, out);
+      store(launch, out, offsets + kSources);
+      MYOPS_UNROLL
+      for (int r = kInputs; r < kResults; ++r) {
+        if constexpr (kByColumns) {
+          sums[r] = sums[r] + out[r];
+        } else {
+          sums[r] = sums[r] + sum_of_registers(out[r]);
+        }
+      }
+    }
+  }
+
+  MYOPS_INLINE static V parameter(const Arguments& launch, int i, uint32_t offset) {
+    const auto& given = launch.operands[i];
+    if (given.data == nullptr) return V(given.number);
+    const auto read = [&]<class Type>(const Type* data) {
+      if constexpr (kByColumns) return load_as<V>(data + offset, given.strides[0], kPack);
+      return V(math::load_widened<1>(data + offset).lanes);
+    };
+    return given.is_float ? read(static_cast<const float*>(given.data))
+                          : read(static_cast<const Stored*>(given.data));
+  }
+
+  MYOPS_INLINE static void store(const Arguments& launch, const V* out, uint32_t* offsets) {
+    constexpr int kStreams = kResults < kInputs ? kResults : kInputs;
+    Pack packs[kStreams];
+    MYOPS_UNROLL
+    for (int r = 0; r < kStreams; ++r) packs[r] = pack<Stored>(out[r]);
+    if constexpr (kMayInterleave && kStreams == 2) {
+      if (launch.orders[1] != 0) shuffle<false>(packs, launch.orders[1]);
+    }
+    MYOPS_UNROLL
+    for (int r = 0; r < kStreams; ++r) {
+      const auto& result = launch.operands[kSources + r];
+      if (kResults == 1 || result.data != nullptr) {
+        static_cast<Pack*>(result.data)[offsets[r]] = packs[r];
+      }
+      offsets[r] += result.step;
+    }
+  }
+
+  // Parts two packs of memory into a pack for each operand, or joins them again.
+  template <bool kParts>
+  MYOPS_INLINE static void shuffle(Pack* pair, int order) {
+    const auto swap_if_reversed = [&] {
+      if (order > 0) return;
+      const Pack first = pair[0];
+      pair[0] = pair[1];
+      pair[1] = first;
+    };
+    if (!kParts) swap_if_reversed();
+    Stored before[2 * kPack];
+    Stored after[2 * kPack];
+    memcpy(before, pair, sizeof before);
+    MYOPS_UNROLL
+    for (int i = 0; i < 2 * kPack; ++i) {
+      const int parted = i % 2 * kPack + i / 2;
+      after[kParts ? parted : i] = before[kParts ? i : parted];
+    }
+    memcpy(pair, after, sizeof after);
+    if (kParts) swap_if_reversed();
+  }
+};
+
+}  // namespace myops::pointwise::cuda

@@ -1,0 +1,82 @@
+// What the bodies of CUDA kernels are written with. The tests run them on the host too.
+//
+// A body has `Arguments` and `run(arguments, block, thread)`. If a block's threads work together,
+// it has `Shared`, `kPhases` and `run<phase>(arguments, block, thread, shared)` instead, and they
+// wait for one another between phases.
+#pragma once
+
+#include <myops/runtime/convert.h>
+
+#include <bit>
+
+namespace myops {
+
+inline constexpr int kThreadsPerBlock = 256;
+inline constexpr int kWarp = 32;
+
+// Divides numbers below 2^31 by multiplying, in a fifth of the instructions.
+class Divider {
+ public:
+  Divider() = default;
+  explicit Divider(int64_t divisor)
+      : divisor_(divisor),
+        shift_(std::bit_width(divisor_ - 1)),
+        magic_((uint64_t{1} << 32) * ((uint64_t{1} << shift_) - divisor_) / divisor_ + 1) {}
+
+  // Divides `number`, and returns the remainder.
+  MYOPS_INLINE uint32_t take_from(uint32_t& number) const {
+    const auto high = static_cast<uint32_t>(uint64_t{number} * magic_ >> 32);
+    const uint32_t quotient = (high + number) >> shift_;
+    const uint32_t remainder = number - quotient * divisor_;
+    number = quotient;
+    return remainder;
+  }
+
+ private:
+  uint32_t divisor_;
+  uint32_t shift_;
+  uint32_t magic_;
+};
+
+// All the threads of a warp call this, with one place. On the host its last thread must run first.
+template <class T>
+MYOPS_INLINE void store_sum_of_warp(T value, int thread, T* place) {
+#ifdef __CUDA_ARCH__
+  MYOPS_UNROLL
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    value += __shfl_xor_sync(0xffffffff, value, distance);
+  }
+  if (thread % kWarp == 0) *place = value;
+#else
+  *place = thread % kWarp == kWarp - 1 ? value : *place + value;
+#endif
+}
+
+// One element of a tensor whose type is known only at run time, and is computed as a T.
+template <class T>
+MYOPS_INLINE T load_element(const void* data, ElementType type, int64_t offset) {
+  if constexpr (sizeof(T) == sizeof(float)) {
+    if (type == ElementType::bfloat16) {
+      return math::load_widened<1>(static_cast<const BFloat16*>(data) + offset).lanes;
+    }
+    if (type == ElementType::float16) {
+      return math::load_widened<1>(static_cast<const Float16*>(data) + offset).lanes;
+    }
+  }
+  return static_cast<const T*>(data)[offset];
+}
+
+template <class T>
+MYOPS_INLINE void store_element(T value, void* data, ElementType type, int64_t offset) {
+  if constexpr (sizeof(T) == sizeof(float)) {
+    if (type == ElementType::bfloat16) {
+      return math::store_narrowed<1>(value, static_cast<BFloat16*>(data) + offset);
+    }
+    if (type == ElementType::float16) {
+      return math::store_narrowed<1>(value, static_cast<Float16*>(data) + offset);
+    }
+  }
+  static_cast<T*>(data)[offset] = value;
+}
+
+}  // namespace myops

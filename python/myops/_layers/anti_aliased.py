@@ -1,0 +1,44 @@
+"""BigVGAN's layer: a formula applied at twice the sampling rate."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from myops._layers.shared import checked_activation, operator_of, with_inputs
+from myops._module import Activation
+
+
+def anti_aliased(
+    op: Callable[..., Tensor], up_filter: Tensor | None = None, down_filter: Tensor | None = None
+) -> Callable[..., Tensor]:
+    """Returns a function of `op`'s arguments, whose inputs are [batch, channels, time].
+
+    It upsamples them by two, applies `op`, low-passes and downsamples. The edges are replicated,
+    and each filter defaults to BigVGAN's 12-tap Kaiser-windowed sinc.
+    """
+    operator = operator_of(op, "anti_aliased")
+
+    def call(*args: Any, **kwargs: Any) -> Tensor:
+        tensors, numbers = operator.listed(args, kwargs)
+        result: Tensor = torch.ops.myops.anti_aliased.default(
+            operator.qualified, tensors, numbers, up_filter, down_filter
+        )
+        return result
+
+    return call
+
+
+class AntiAliased(torch.nn.Module):
+    """`activation` at twice the sampling rate. See `myops.anti_aliased`."""
+
+    def __init__(self, activation: Activation) -> None:
+        super().__init__()
+        self.activation = checked_activation(activation, "AntiAliased")
+
+    def forward(self, input: Tensor, other: Tensor | None = None) -> Tensor:
+        """`other` is the activation's second input, if it has one."""
+        op, tensors, numbers = with_inputs(self.activation._layer_call(input), input, other)
+        result: Tensor = torch.ops.myops.anti_aliased(op, tensors, numbers)
+        return result

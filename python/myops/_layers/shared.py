@@ -1,0 +1,67 @@
+"""What the layers need of an operator's function and of its module."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from myops._module import Activation, Device, LayerCall
+from myops._operator import Operator
+from myops._torch import inductor, integration
+
+
+def operator_of(function: Any, layer: str) -> Operator:
+    operator: Operator | None = getattr(function, "_myops_operator", None)
+    if operator is None:
+        raise TypeError(
+            f"myops.{layer} takes one of myops's operators, such as myops.gaussian, or a result of "
+            f"myops.define, but got {function!r}"
+        )
+    return operator
+
+
+def checked_activation(module: Any, layer: str) -> Activation:
+    """A layer runs the formula itself, so a subclass's own forward would be ignored."""
+    owner = next((cls for cls in type(module).__mro__ if "forward" in vars(cls)), None)
+    if not isinstance(module, Activation) or "_layer_call" not in vars(owner):
+        raise TypeError(
+            f"myops.nn.{layer} takes an activation module of myops.nn, such as "
+            f"myops.nn.Gaussian(), or of myops.define, but got {module!r}"
+        )
+    return module
+
+
+def with_inputs(call: LayerCall, first: Tensor, second: Tensor | None) -> LayerCall:
+    """Completes what a module's `_layer_call` gives."""
+    op, tensors, numbers = call
+    tensors[0] = first
+    if second is not None:
+        tensors.insert(1, second)
+        numbers.insert(1, 0.0)
+    return op, tensors, numbers
+
+
+class LinearState(torch.nn.Module):
+    """A weight and a bias as torch.nn.Linear keeps them."""
+
+    def __init__(
+        self, shape: tuple[int, int], bias: bool, device: Device, dtype: torch.dtype | None
+    ) -> None:
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+        self.bias = torch.nn.Parameter(self.weight.new_empty(shape[0])) if bias else None
+
+    def reset_parameters(self) -> None:
+        bound = 1 / math.sqrt(self.weight.size(1) or math.inf)
+        for parameter in (self.weight, self.bias):
+            if parameter is not None:
+                torch.nn.init.uniform_(parameter, -bound, bound)
+
+
+_OPS = torch.ops.myops
+_NAMES = ("activated_linear", "anti_aliased", "packed", "_laplacian_rows")
+integration.add_export_rules(
+    integration.add_decompositions([getattr(_OPS, name).default for name in _NAMES])
+)
+inductor.call_kernels_of([getattr(_OPS, f"_{name.strip('_')}_backward").default for name in _NAMES])
