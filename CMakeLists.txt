@@ -167,8 +167,9 @@ write_basic_package_version_file(myopsConfigVersion.cmake COMPATIBILITY SameMajo
 install(TARGETS myops EXPORT myopsTargets LIBRARY DESTINATION lib)
 install(EXPORT myopsTargets NAMESPACE myops:: DESTINATION ${package})
 install(DIRECTORY csrc/ "${PROJECT_BINARY_DIR}/generated/myops/" DESTINATION include/myops
-        FILES_MATCHING PATTERN "*.h" PATTERN "*.cuh" 
-        REGEX "/csrc/(python|detection|pointwise/(autograd|dispatch|execution|nvrtc|schemas))$" EXCLUDE)
+        FILES_MATCHING PATTERN "*.h" PATTERN "*.cuh"
+        REGEX "/csrc/(python|detection|pointwise/(autograd|dispatch|execution|nvrtc|schemas))$" EXCLUDE
+        REGEX "/csrc/layers/(activated_linear|laplacian|packed|[a-z]+\\.h)$" EXCLUDE)
 install(FILES
   "${PROJECT_BINARY_DIR}/myopsConfig.cmake" "${PROJECT_BINARY_DIR}/myopsConfigVersion.cmake"
   cmake/myopsActivations.cmake cmake/myopsKernels.cmake cmake/myopsListStructs.cmake

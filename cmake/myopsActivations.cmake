@@ -57,7 +57,7 @@ function(_myops_add_formulas target library with_cuda)
       "${include}#include <myops/pointwise/cpu/loop.h>\nMYOPS_FOR_EACH_FORMULA(MYOPS_DEFINE_CPU_KERNELS)")
     if(with_cuda)
       file(CONFIGURE OUTPUT "${sources}/${stem}.cu" @ONLY CONTENT
-        "@include@#include <myops/cuda_kernels.cuh>\nMYOPS_FOR_EACH_FORMULA(MYOPS_DEFINE_CUDA_KERNELS)\n")
+        "@include@#include <myops/pointwise/cuda/kernel.cuh>\nMYOPS_FOR_EACH_FORMULA(MYOPS_DEFINE_CUDA_KERNELS)\n")
       set_source_files_properties("${sources}/${stem}.cu" PROPERTIES
         COMPILE_OPTIONS "${MYOPS_CUDA_FLAGS}")
       target_sources(${target} PRIVATE "${sources}/${stem}.cu")

@@ -116,12 +116,17 @@ MYOPS_INLINE auto operator*(A a, B b) {
 
 // (da - q db) / b never squares b, which would overflow long before the derivative does.
 template <class A, class B>
+MYOPS_INLINE auto with_tangent_of_quotient(A a, B b, auto quotient) {
+  constexpr int L = kTopLevel<A, B>;
+  const auto change = tangent::plus(tangent_at<L>(a), tangent::scale(tangent_at<L>(b), -quotient));
+  return dual<L>(quotient, tangent::scale(change, 1.0 / value_at<L>(b)));
+}
+
+template <class A, class B>
   requires AnyDual<A, B>
 MYOPS_INLINE auto operator/(A a, B b) {
   constexpr int L = kTopLevel<A, B>;
-  const auto quotient = value_at<L>(a) / value_at<L>(b);
-  const auto change = tangent::plus(tangent_at<L>(a), tangent::scale(tangent_at<L>(b), -quotient));
-  return dual<L>(quotient, tangent::scale(change, 1.0 / value_at<L>(b)));
+  return with_tangent_of_quotient(a, b, value_at<L>(a) / value_at<L>(b));
 }
 
 // A select: nothing of the branch not taken reaches the value or a derivative.

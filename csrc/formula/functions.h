@@ -20,9 +20,19 @@ MYOPS_INLINE auto square(X x) {
   }
 }
 
-// a / b, with one more rounding. In a formula with `zero_absorbs`, the value's kernel multiplies by
-// a reciprocal, which is computed only once if b is a parameter.
-MYOPS_INLINE auto quick_divide(auto a, auto b) { return a / b; }
+// a / b, with one more rounding. In a formula with `zero_absorbs`, compiled loops multiply by a
+// reciprocal, which is computed only once if b is a parameter. Derivatives correct the product.
+MYOPS_INLINE auto divide_by_reciprocal(auto a, auto b) { return a / b; }
+
+template <class A, class B>
+MYOPS_INLINE auto quick_divide(A a, B b) {
+  if constexpr (AnyDual<A, B>) {
+    constexpr int L = kTopLevel<A, B>;
+    return with_tangent_of_quotient(a, b, divide_by_reciprocal(value_at<L>(a), value_at<L>(b)));
+  } else {
+    return a / b;
+  }
+}
 
 MYOPS_INLINE auto reciprocal(Number auto x) { return 1 / x; }
 MYOPS_INLINE auto rsqrt(Number auto x) { return 1 / sqrt(x); }

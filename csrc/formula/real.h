@@ -55,6 +55,13 @@ struct Real {
     const V reciprocal = 1 / b.lanes;
     return a.lanes * mul_add(reciprocal, 0, reciprocal);  // NaN if the reciprocal overflowed.
   }
+  // a / b, almost always to the bit.
+  MYOPS_INLINE friend Real divide_by_reciprocal(Real a, Real b) {
+    if constexpr (!kShortCuts || !instructions::kHasFma) return a / b;
+    const V reciprocal = 1 / b.lanes;
+    const V quotient = a.lanes * reciprocal;
+    return mul_add(mul_add(-quotient, b.lanes, a.lanes), reciprocal, quotient);
+  }
 
   MYOPS_INLINE friend Condition operator<(Real a, Real b) { return {a.lanes < b.lanes}; }
   MYOPS_INLINE friend Condition operator<=(Real a, Real b) { return {a.lanes <= b.lanes}; }

@@ -37,9 +37,8 @@ void backward_kernel(Backend backend, const Layer& layer, Stack& stack) {
   }
   if (backend != Backend::meta && !results.empty()) {
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-    TORCH_CHECK((layer.has_kernels == nullptr || layer.has_kernels(backend, call)) &&
-                    layer.forward(Backend::meta, call).sizes() == gradient.sizes(),
-                layer.name, ": the arguments of an internal operator do not fit");
+    TORCH_CHECK(layer.has_kernels == nullptr || layer.has_kernels(backend, call), layer.name,
+                ": the arguments of an internal operator do not fit");
     layer.backward(backend, call, gradient, gradients);
   }
   torch::jit::drop(stack, 2 + layer.argument_count());

@@ -30,8 +30,8 @@ struct Program {
   // The results before the factor is applied.
   template <class V>
   MYOPS_INLINE static void evaluate(const V* arguments, V* results) {
-    constexpr bool kShortCuts = Facts::kZeroAbsorbs && kKind == LoopKind::value;
-    evaluate<formula::Real<V, false, kShortCuts>>(arguments, results, Positions{});
+    evaluate<formula::Real<V, false, /*kShortCuts=*/Facts::kZeroAbsorbs>>(arguments, results,
+                                                                          Positions{});
   }
 
   template <class V>

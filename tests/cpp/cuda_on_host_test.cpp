@@ -188,7 +188,7 @@ TEST(CudaOnHost, ThreadsThatSumSeveralPacks) {
   }
 }
 
-TEST(CudaOnHost, TypedThreadsThatWalk) {
+TEST(CudaOnHost, DenseThreadsThatWalk) {
   const Formula& elu = host_twin<activations::ELU>("elu");
   for (const Shape& others : {Shape{3, 1}, Shape{140}}) {
     const Shape shape = others.size() == 2 ? Shape{1, 3, 180'004} : Shape{3'901, 140};

@@ -43,7 +43,8 @@ void* nvrtc_library() {
 // With the jiterator's options.
 void compile_for_gpu(const std::string& source) {
   const auto call = [](const char* name, auto... arguments) {
-    return reinterpret_cast<int (*)(decltype(arguments)...)>(dlsym(nvrtc_library(), name))(arguments...);
+    return reinterpret_cast<int (*)(decltype(arguments)...)>(dlsym(nvrtc_library(), name))(
+        arguments...);
   };
   const char* options[] = {"--std=c++17", "--gpu-architecture=sm_90", "-default-device"};
   void* program = nullptr;
@@ -61,14 +62,17 @@ using Compiled = void(const double* inputs, const void* const* numbers, double* 
 
 Compiled* compile_for_host(const std::string& source) {
   static int count = 0;
-  const auto stem = std::filesystem::temp_directory_path() / c10::str("myops_jit_", getpid(), '_', count++);
+  const auto stem =
+      std::filesystem::temp_directory_path() / c10::str("myops_jit_", getpid(), '_', count++);
   const std::string file = stem.string() + ".cpp";
   const std::string library = stem.string() + ".so";
   std::ofstream(file) << kHostLibrary << source;
   setenv("MYOPS_SOURCE", file.c_str(), 1);
   setenv("MYOPS_LIBRARY", library.c_str(), 1);
   // NOLINTNEXTLINE(bugprone-command-processor,cert-env33-c): it runs the compiler.
-  TORCH_CHECK(std::system("\"" MYOPS_CXX R"(" -std=c++17 -shared -fPIC "$MYOPS_SOURCE" -o "$MYOPS_LIBRARY")") == 0);
+  TORCH_CHECK(std::system("\"" MYOPS_CXX
+                          R"(" -std=c++17 -shared -fPIC "$MYOPS_SOURCE" -o "$MYOPS_LIBRARY")") ==
+              0);
   void* loaded = dlopen(library.c_str(), RTLD_NOW);
   std::filesystem::remove(file);
   std::filesystem::remove(library);
@@ -85,12 +89,14 @@ c10::SmallVector<Tensor> on_host(const std::string& source, const std::string& n
   ++launches;
   at::ScalarType type = given[0].scalar_type();
   for (const Tensor& tensor : given) type = at::promote_types(type, tensor.scalar_type());
-  std::string body = c10::str("(const double* in, const void* const* numbers, double* out) {\nusing T = ",
-                              type == at::kDouble ? "double" : "float", ";\nT results[", count, "];\n", name, "<T>(");
+  std::string body = c10::str(
+      "(const double* in, const void* const* numbers, double* out) {\nusing T = ",
+      type == at::kDouble ? "double" : "float", ";\nT results[", count, "];\n", name, "<T>(");
   for (size_t i = 0; i < given.size(); ++i) body += c10::str("T(in[", i, "]), ");
   std::vector<const void*> addresses;
   for (const at::Scalar& number : numbers) {
-    body += c10::str("*(const ", number.isFloatingPoint() ? "double" : "long long", "*)numbers[", addresses.size(), "], ");
+    body += c10::str("*(const ", number.isFloatingPoint() ? "double" : "long long", "*)numbers[",
+                     addresses.size(), "], ");
     addresses.push_back(number.data_ptr());
   }
   for (int r = 0; r < count; ++r) body += c10::str("results[", r, r + 1 < count ? "], " : "]);\n");
@@ -99,7 +105,8 @@ c10::SmallVector<Tensor> on_host(const std::string& source, const std::string& n
   static std::map<std::string, Compiled*> compiled;
   Compiled*& element = compiled[source + body];
   if (element == nullptr) {
-    if (nvrtc_library() != nullptr) compile_for_gpu(c10::str(source, "__global__ void element", body));
+    if (nvrtc_library() != nullptr)
+      compile_for_gpu(c10::str(source, "__global__ void element", body));
     element = compile_for_host(c10::str(source, "extern \"C\" void element", body));
   }
 
@@ -108,11 +115,13 @@ c10::SmallVector<Tensor> on_host(const std::string& source, const std::string& n
   const Tensor inputs = at::stack(wide, -1).contiguous();
   const Tensor outputs = at::empty({wide[0].numel(), count}, at::kDouble);
   for (int64_t i = 0; i < wide[0].numel(); ++i) {
-    element(inputs.data_ptr<double>() + i * given.size(), addresses.data(), outputs.data_ptr<double>() + i * count);
+    element(inputs.data_ptr<double>() + i * given.size(), addresses.data(),
+            outputs.data_ptr<double>() + i * count);
   }
   c10::SmallVector<Tensor> results;
   for (const Tensor& column : outputs.unbind(1)) {
-    results.push_back(column.reshape(wide[0].sizes()).to(type, false, true, at::MemoryFormat::Contiguous));
+    results.push_back(
+        column.reshape(wide[0].sizes()).to(type, false, true, at::MemoryFormat::Contiguous));
   }
   return results;
 }
@@ -135,8 +144,10 @@ class Jit : public ::testing::Test {
   }
 
   // An undefined tensor stands for the number 0.75.
-  static std::vector<Tensor> evaluate(Key key, const std::string& formula, const std::string& lineage,
-                                      const std::vector<Tensor>& arguments, const std::vector<int64_t>& like) {
+  static std::vector<Tensor> evaluate(Key key, const std::string& formula,
+                                      const std::string& lineage,
+                                      const std::vector<Tensor>& arguments,
+                                      const std::vector<int64_t>& like) {
     std::vector<Tensor> tensors;
     std::vector<int64_t> positions;
     for (int64_t i = 0; i < std::ssize(arguments); ++i) {
@@ -144,22 +155,33 @@ class Jit : public ::testing::Test {
       tensors.push_back(key == Key::CUDA ? arguments[i] : arguments[i].to(at::kDouble));
       positions.push_back(i);
     }
-    torch::jit::Stack stack{tensors, positions, std::vector(arguments.size(), 0.75), formula, lineage, like,
+    torch::jit::Stack stack{tensors,
+                            positions,
+                            std::vector(arguments.size(), 0.75),
+                            formula,
+                            lineage,
+                            like,
                             tensors[0].scalar_type()};
-    c10::Dispatcher::singleton().findSchemaOrThrow("myops::_evaluate", "").callBoxedForDispatchKey(key, stack);
+    c10::Dispatcher::singleton()
+        .findSchemaOrThrow("myops::_evaluate", "")
+        .callBoxedForDispatchKey(key, stack);
     return stack.back().toTensorVector();
   }
 
   // The reference is PyTorch's own operators in float64.
-  static void check(const std::string& formula, const std::string& lineage, const std::vector<Tensor>& arguments,
-                    const std::vector<int64_t>& like, bool is_launched = true) {
+  static void check(const std::string& formula, const std::string& lineage,
+                    const std::vector<Tensor>& arguments, const std::vector<int64_t>& like,
+                    bool is_launched = true) {
     const int before = launches;
     const auto actual = evaluate(Key::CUDA, formula, lineage, arguments, like);
-    const auto expected = evaluate(Key::CompositeExplicitAutograd, formula, lineage, arguments, like);
+    const auto expected =
+        evaluate(Key::CompositeExplicitAutograd, formula, lineage, arguments, like);
     EXPECT_EQ(launches > before, is_launched);
     for (size_t r = 0; r < like.size(); ++r) {
       const Tensor& typed = arguments[std::max<int64_t>(like[r], 0)];
-      const double tolerance = typed.element_size() == 8 ? 1e-10 : typed.element_size() == 4 ? 1e-4 : 1e-2;
+      const double tolerance = typed.element_size() == 8   ? 1e-10
+                               : typed.element_size() == 4 ? 1e-4
+                                                           : 1e-2;
       ASSERT_EQ(actual[r].sizes(), expected[r].sizes());
       EXPECT_EQ(actual[r].scalar_type(), typed.scalar_type());
       EXPECT_TRUE(at::allclose(actual[r].to(at::kDouble), expected[r], tolerance, tolerance, true))
@@ -173,14 +195,17 @@ class Jit : public ::testing::Test {
     std::vector<Tensor> arguments;
     for (int i = 0; i < formula.signature.size + 2; ++i) {
       const bool is_parameter = i >= formula.signature.inputs && i < formula.signature.size;
-      arguments.push_back(is_parameter ? (at::rand({5}) + 0.5).to(compute_type_of(type)) : at::randn({3, 5}).div(2).to(type));
+      arguments.push_back(is_parameter ? (at::rand({5}) + 0.5).to(compute_type_of(type))
+                                       : at::randn({3, 5}).div(2).to(type));
     }
     std::vector<int64_t> all(formula.signature.size + 1);
     std::iota(all.begin(), all.end(), 0);
     check(formula.key, c10::str("b0:0/b", c10::Join(",", all), ":0"), arguments, all);
   }
 
-  static at::ScalarType compute_type_of(at::ScalarType type) { return at::promote_types(type, at::kFloat); }
+  static at::ScalarType compute_type_of(at::ScalarType type) {
+    return at::promote_types(type, at::kFloat);
+  }
 
   Warnings warnings_;
   c10::WarningUtils::WarningHandlerGuard guard_{&warnings_};
@@ -203,8 +228,11 @@ TEST_F(Jit, EveryKindOfStep) {
     if (is_result) results += c10::str(' ', count);
     return count++;
   };
-  [&]<class... All>(formula::PrimitiveList<All...>) { (add(c10::str(All::kName, " 0")), ...); }(formula::AllPrimitives{});
-  for (const char* name : {"add", "subtract", "multiply", "divide", "pow", "fmod", "maximum", "minimum"}) {
+  [&]<class... All>(formula::PrimitiveList<All...>) {
+    (add(c10::str(All::kName, " 0")), ...);
+  }(formula::AllPrimitives{});
+  for (const char* name :
+       {"add", "subtract", "multiply", "divide", "pow", "fmod", "maximum", "minimum"}) {
     add(c10::str(name, " 0 1"));
   }
   const int less = add("less 0 2", false);
@@ -223,44 +251,53 @@ TEST_F(Jit, EveryKindOfStep) {
 TEST_F(Jit, LimitsAtInfinityAndOverflowedGradients) {
   const Tensor x = at::tensor({-INFINITY, INFINITY, NAN, 1e30F, 0.5F, INFINITY});
   const Tensor factor = at::tensor({1.0F, 1.0F, 1.0F, 1.0F, 0.0F, INFINITY});
-  const Tensor result = evaluate(Key::CUDA, find_operator("myops::gaussian").formula().key, "b0:0/b0:0",
-                                 {x, {}, {}, factor, factor}, {0})[0];
+  const Tensor result = evaluate(Key::CUDA, find_operator("myops::gaussian").formula().key,
+                                 "b0:0/b0:0", {x, {}, {}, factor, factor}, {0})[0];
   EXPECT_TRUE(at::allclose(result, at::tensor({0.0F, 0.0F, NAN, 0.0F, 0.0F, NAN}), 0, 0, true));
 }
 
 TEST_F(Jit, RowsOfALaplacian) {
   const Tensor rows = at::randn({12, 30, 50});
   c10::List<std::optional<Tensor>> arguments({rows, at::randn({50}), std::nullopt});
-  const torch::jit::Stack given{"myops::gaussian", arguments, std::vector{0.0, 0.0, 0.8}, at::rand({10})};
+  const torch::jit::Stack given{"myops::gaussian", arguments, std::vector{0.0, 0.0, 0.8},
+                                at::rand({10})};
   const auto call = [&](const char* name, Key key, torch::jit::Stack stack) {
     stack.insert(stack.end(), given.begin(), given.end());
     c10::Dispatcher::singleton().findSchemaOrThrow(name, "").callBoxedForDispatchKey(key, stack);
-    return stack.back().isTensor() ? std::vector{stack.back().toTensor()} : stack.back().toTensorVector();
+    return stack.back().isTensor() ? std::vector{stack.back().toTensor()}
+                                   : stack.back().toTensorVector();
   };
   for (const bool is_backward : {false, true}) {
     const char* name = is_backward ? "myops::_laplacian_rows_backward" : "myops::_laplacian_rows";
-    const auto first = is_backward ? torch::jit::Stack{at::randn_like(rows), std::vector<int64_t>{0, 1, 3}} : torch::jit::Stack{};
+    const auto first = is_backward
+                           ? torch::jit::Stack{at::randn_like(rows), std::vector<int64_t>{0, 1, 3}}
+                           : torch::jit::Stack{};
     call(name, Key::CUDA, first);  // With its check.
     const int before = launches;
     const auto actual = call(name, Key::CUDA, first);
     EXPECT_EQ(launches, before + 1);
     const auto expected = call(name, Key::CPU, first);
-    for (size_t r = 0; r < actual.size(); ++r) EXPECT_TRUE(at::allclose(actual[r], expected[r], 1e-4, 1e-3));
+    for (size_t r = 0; r < actual.size(); ++r)
+      EXPECT_TRUE(at::allclose(actual[r], expected[r], 1e-4, 1e-3));
   }
 }
 
 TEST_F(Jit, AKernelThatFailsItsCheckGivesWayWithOneWarning) {
-  const auto wrong = [](const std::string&, const std::string&, int, const c10::SmallVector<Tensor>& inputs,
-                        const c10::SmallVector<at::Scalar>&, bool) { return c10::SmallVector<Tensor>{inputs[0] + 1}; };
-  const auto broken = [](const std::string&, const std::string&, int, const c10::SmallVector<Tensor>&,
-                         const c10::SmallVector<at::Scalar>&, bool) -> c10::SmallVector<Tensor> {
+  const auto wrong = [](const std::string&, const std::string&, int,
+                        const c10::SmallVector<Tensor>& inputs, const c10::SmallVector<at::Scalar>&,
+                        bool) { return c10::SmallVector<Tensor>{inputs[0] + 1}; };
+  const auto broken = [](const std::string&, const std::string&, int,
+                         const c10::SmallVector<Tensor>&, const c10::SmallVector<at::Scalar>&,
+                         bool) -> c10::SmallVector<Tensor> {
     throw std::runtime_error("no compiler");
   };
-  for (const auto& [jiterator, primitive, reason] : std::vector<std::tuple<nvrtc::Jiterator*, std::string, std::string>>{
+  for (const auto& [jiterator, primitive, reason] :
+       std::vector<std::tuple<nvrtc::Jiterator*, std::string, std::string>>{
            {wrong, "sin", "differ"}, {broken, "cos", "no compiler"}}) {
     nvrtc::set_jiterator_of_cpu(jiterator);
     for (int call = 0; call < 2; ++call) {
-      check("myops formula 1\nf(x)\nargument 0\n" + primitive + " 0\nresults 1\n", "", {at::randn({9})}, {-1}, false);
+      check("myops formula 1\nf(x)\nargument 0\n" + primitive + " 0\nresults 1\n", "",
+            {at::randn({9})}, {-1}, false);
     }
     ASSERT_EQ(warnings_.messages.size(), 1);
     EXPECT_NE(warnings_.messages[0].find(reason), std::string::npos) << warnings_.messages[0];

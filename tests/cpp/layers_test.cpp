@@ -11,7 +11,9 @@ namespace {
 
 using at::Tensor;
 
-bool close(const Tensor& a, const Tensor& b) { return a.sizes() == b.sizes() && at::allclose(a, b, 1e-4, 1e-5); }
+bool close(const Tensor& a, const Tensor& b) {
+  return a.sizes() == b.sizes() && at::allclose(a, b, 1e-4, 1e-5);
+}
 
 TEST(Layers, FunctionsFillInDefaults) {
   const Tensor x = torch::randn({2, 3, 8});
@@ -19,9 +21,11 @@ TEST(Layers, FunctionsFillInDefaults) {
   const Tensor bias = torch::randn({5});
   EXPECT_TRUE(close(activated_linear("myops::gaussian", {x, 0.5}, weight, bias),
                     at::linear((-(x - 0.5).square() / 2).exp(), weight, bias)));
-  EXPECT_TRUE(close(activated_linear("myops::snake", {x, 2}, weight), at::linear(x + (2 * x).sin().square() / 2, weight)));
+  EXPECT_TRUE(close(activated_linear("myops::snake", {x, 2}, weight),
+                    at::linear(x + (2 * x).sin().square() / 2, weight)));
   const auto halves = x.chunk(2, -1);
-  EXPECT_TRUE(close(packed("myops::swiglu", {x}, -1, false, false), at::silu(halves[1]) * halves[0]));
+  EXPECT_TRUE(
+      close(packed("myops::swiglu", {x}, -1, false, false), at::silu(halves[1]) * halves[0]));
   EXPECT_TRUE(close(packed("myops::add", {x, 3}), halves[0] + 3 * halves[1]));
   const Tensor level = torch::full({1, 2, 7}, 0.5);  // The filters pass a constant.
   EXPECT_TRUE(close(anti_aliased("myops::tanh", {level}), level.tanh()));
@@ -43,7 +47,8 @@ TEST(Layers, RbfLinearIsALinearMapOfGaussians) {
 torch::nn::Sequential make_model() {
   return torch::nn::Sequential(
       nn::AntiAliased(nn::Snake(nn::SnakeOptions().learnable(true).channels(3))),
-      nn::Packed(nn::Gabor(nn::GaborOptions(1, 0.5).learnable(true).channels(4)), nn::PackedOptions().interleaved(true)),
+      nn::Packed(nn::Gabor(nn::GaborOptions(1, 0.5).learnable(true).channels(4)),
+                 nn::PackedOptions().interleaved(true)),
       nn::ActivatedLinear(nn::Gaussian(nn::GaussianOptions().learnable({"sigma"})), 4, 6),
       nn::RBFLinear(nn::RBFLinearOptions(6, 2).learnable(true).bias(false)));
 }
@@ -51,8 +56,9 @@ torch::nn::Sequential make_model() {
 TEST(Layers, ModulesLearnCloneAndSave) {
   torch::nn::Sequential model = make_model();
   EXPECT_EQ(model->named_parameters().keys(),
-            (std::vector<std::string>{"0.activation.alpha", "1.activation.omega", "1.activation.scale", "2.weight",
-                                      "2.bias", "2.activation.sigma", "3.weight", "3.centers", "3.width"}));
+            (std::vector<std::string>{"0.activation.alpha", "1.activation.omega",
+                                      "1.activation.scale", "2.weight", "2.bias",
+                                      "2.activation.sigma", "3.weight", "3.centers", "3.width"}));
   const Tensor x = torch::randn({2, 3, 8});
   const Tensor before = model->forward(x);
   const auto clone = std::dynamic_pointer_cast<torch::nn::SequentialImpl>(model->clone());

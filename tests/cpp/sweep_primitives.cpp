@@ -23,7 +23,7 @@ std::pair<double, float> sweep(const Primitive& primitive, uint32_t sign) {
   for (uint32_t first = 0; first < 0x80000000; first += kBatch) {
     // Huge angles go to the C library, which is also the reference, and slow. A sample will do.
     const bool handed_over =
-        (name == "sin" || name == "cos" || name == "tan") && std::bit_cast<float>(first) > 0x1p17F;
+        (name == "sin" || name == "cos" || name == "tan") && std::bit_cast<float>(first) > 0x1p45F;
     if (handed_over && first / kBatch % 256 != 0) continue;
     for (int i = 0; i < kBatch; ++i) x[i] = std::bit_cast<float>(sign | (first + i));
     primitive.on_floats(x, y);

@@ -27,6 +27,11 @@ def interface():
         for name in module.__all__:
             if callable(member := getattr(module, name)):
                 lines.update(describe(f"{module.__name__}.{name}", member))
+    lines.update(
+        f"#include <{header.relative_to(PACKAGE / 'include')}>"
+        for pattern in ("*.h", "*.cuh")
+        for header in (PACKAGE / "include").rglob(pattern)
+    )
     for header in (PACKAGE / "include/myops/operators").glob("*.h"):
         declared = r"^inline (at::Tensor .*\)) \{$|^  (\w+Options\((?!const Other).*?\)) "
         lines.update(

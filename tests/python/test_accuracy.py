@@ -93,6 +93,20 @@ def test_all_65536_inputs(op, backend, dtype):
         assert ((errors <= ulp(reference, dtype)) | flushed).all()
 
 
+@pytest.mark.parametrize("neighbour", [1.0, 1e-40, math.nan], ids=str)
+def test_rounding_to_bfloat16_whatever_shares_a_register(backend, neighbour):
+    """A subnormal or a NaN sends its whole block another way. Half a last place makes a tie."""
+    a = torch.arange(-(2**15), 2**15).short().view(torch.bfloat16).to(backend)
+    for places in (0.25, 0.5, 0.75):
+        b = (ulp(a.double().nan_to_num(0, 0, 0), torch.bfloat16) * places).bfloat16()
+        for start in (0, 1):
+            x, y = a.clone(), b.clone()
+            x[start::16], y[start::16] = neighbour, 0
+            expected = (x.float() + y.float()).bfloat16()
+            result = BY_NAME["add"].function(x, y)
+            torch.testing.assert_close(result, expected, rtol=0, atol=0, equal_nan=True)
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("op", [row for row in TABLE if row.ulps], ids=str)
 def test_every_sixteenth_float32(op, device):

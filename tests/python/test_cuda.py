@@ -1,4 +1,4 @@
-"""What only a GPU can show: streams, graphs, synchronisation and device assertions."""
+"""What only a GPU can show: streams, graphs, synchronisation, assertions and NVRTC."""
 
 import subprocess
 import sys
@@ -8,6 +8,7 @@ import torch
 
 import myops
 from checks import assert_near
+from fusing import Siren, assert_same_outcome, fused_nodes, swish
 from table import CATALOGUE, Everything
 from test_roi_align import random_boxes
 from test_rpn_inv_normalize import MEAN, STD
@@ -17,7 +18,7 @@ pytestmark = pytest.mark.parametrize("device", ["cuda"], indirect=True)
 
 @pytest.fixture
 def step(device):
-    """Every operator's value and gradients, and a derivative that has no fused kernel."""
+    """Every operator's value and gradients, and a derivative that is compiled at run time."""
     model, boxes = Everything(6, CATALOGUE).to(device), random_boxes(5, side=6, device=device)
     sigma = torch.tensor(0.5)  # On the CPU.
 
@@ -77,6 +78,19 @@ def test_nothing_waits_for_the_gpu(step, device):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     check(actual, expected)
+
+
+@pytest.mark.filterwarnings("error:.*compiled at run time")
+@pytest.mark.parametrize("way", ["convert", "backend"])
+def test_a_model_is_fused_by_kernels_compiled_at_run_time(device, way):
+    torch.compiler.reset()
+    ours, eager = {
+        "convert": lambda: (myops.convert(Siren()), Siren()),
+        "backend": lambda: (torch.compile(swish, backend="myops"), swish),
+    }[way]()
+    x = torch.randn(70, 33, dtype=torch.float64, device=device)
+    assert fused_nodes(ours(x.clone().requires_grad_())) == 1
+    assert_same_outcome(ours, eager, [x])
 
 
 def test_a_wrong_batch_index_is_a_device_assertion(device):

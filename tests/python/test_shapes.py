@@ -53,6 +53,25 @@ def test_broadcasting(op, backend, shape, parameter_shape):
         check_against_reference(op, arguments)
 
 
+@pytest.mark.parametrize(
+    ("shape", "kept"),
+    [
+        ([3001, 8], [3]),
+        ([3001, 8], [7]),
+        ([301, 40], [33]),
+        ([1501, 4, 4], [2, 2]),
+        ([77, 3, 4, 5], [2, 3, 2]),
+    ],
+    ids=str,
+)
+def test_short_inner_axes(op, device, shape, kept):
+    corner = (slice(None), *(slice(-size, None) for size in kept))
+    for dtype in FLOATS:
+        arguments = op.sample(shape, dtype, device, kept)
+        arguments[: op.inputs] = [x[corner] for x in arguments[: op.inputs]]
+        check_against_reference(op, arguments, torch.randn(shape).to(device, dtype)[corner])
+
+
 def test_expanded_inputs_and_gradients(op, backend):
     arguments = op.sample([1, 70], device=backend, parameter_shape=[70])
     arguments[0] = arguments[0].expand(9, 70)

@@ -192,14 +192,19 @@ Tensor forward(Backend backend, const Call& call) {
 }
 
 void backward(Backend backend, const Call& call, const Tensor& gradient, at::TensorList gradients) {
-  TORCH_CHECK(!gradients[call.listed()].defined() && !gradients.back().defined(), kName,
-              ": an internal call asks for a filter's gradient");
+  const Pass value = checked_pass(call);
+  TORCH_CHECK(!gradients[call.listed()].defined() && !gradients.back().defined() &&
+                  gradient.sizes() == call.tensors[0].sizes() &&
+                  gradient.device() == call.tensors[0].device(),
+              kName, ": the arguments of an internal operator do not fit");
   pointwise::Tensors into(gradients.begin(), gradients.begin() + call.listed());
-  const Pass pass = backward_of(checked_pass(call), gradient, into);
+  const Pass pass = backward_of(value, gradient, into);
   pointwise::Tensors results;
   for (size_t r = 0; r < into.size(); ++r) {
     const bool is_direct =
-        pass.like[r] < call.formula->signature.inputs && into[r].scalar_type() == pass.dtype;
+        pass.like[r] < call.formula->signature.inputs
+            ? into[r].scalar_type() == pass.dtype
+            : into[r].scalar_type() == compute_type(pass.dtype) && into[r].is_contiguous();
     const auto options = gradient.options().dtype(compute_type(pass.dtype));
     results.push_back(is_direct ? into[r] : gradient.new_empty(into[r].sizes(), options));
   }

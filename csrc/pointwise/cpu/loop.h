@@ -2,6 +2,7 @@
 // instruction set.
 #pragma once
 
+#include <myops/pointwise/cpu/interleave.h>
 #include <myops/pointwise/cpu/table.h>
 #include <myops/pointwise/program.h>
 #include <myops/runtime/capability.h>
@@ -51,6 +52,7 @@ struct Cursor {
   }
 
   MYOPS_INLINE void prefetch() const {
+    if (ahead == 0) return;
     MYOPS_UNROLL
     for (unsigned line = 0; line < sizeof(V); line += kCacheLine) {
       __builtin_prefetch(at + ahead + line);
@@ -63,6 +65,12 @@ struct Cursor {
   int64_t step;
 };
 
+template <class Cursor>
+MYOPS_INLINE void take_turns(Cursor* pair) {
+  pair[1].at = pair[0].at + pair[0].step;
+  pair[0].step = pair[1].step *= 2;
+}
+
 template <class Program, class V, bool kConverts, bool kUniformParameters>
 void loop(const Streams& streams, int64_t count) {
   using T = typename V::Element;
@@ -74,10 +82,30 @@ void loop(const Streams& streams, int64_t count) {
   Cursor<V, kConverts> cursors[kSources + kResults];
   MYOPS_UNROLL
   for (int i = 0; i < kSources + kResults; ++i) cursors[i] = {streams, i};
-  const auto* const results = cursors + kSources;
+  auto* const results = cursors + kSources;
+  // The two cursors of an interleaved pair take turns along its memory.
+  constexpr bool kMayInterleave = kConverts && kInputs == 2;
+  const int orders[] = {kMayInterleave ? streams.orders[0] : 0,
+                        kMayInterleave && kResults > 1 ? streams.orders[1] : 0};
+  if constexpr (kMayInterleave) {
+    if (orders[0] != 0) take_turns(cursors);
+    if constexpr (kResults > 1) {
+      if (orders[1] != 0) take_turns(results);
+    }
+  }
   const auto load_arguments = [&](V* in, int end) MYOPS_INLINE_LAMBDA {
     MYOPS_UNROLL
     for (int a = 0; a < kInputs; ++a) in[a] = cursors[a].template load<true>();
+    if constexpr (kMayInterleave) {
+      if (orders[0] != 0) {
+        const auto [even, odd] = parted(math::Twin<V>{in[0], in[1]});
+        if (orders[0] > 0) {
+          in[0] = even, in[1] = odd;
+        } else {
+          in[0] = odd, in[1] = even;
+        }
+      }
+    }
     MYOPS_UNROLL
     for (int a = kInputs; a < end; ++a) in[a] = cursors[a].template load<false>();
   };
@@ -114,12 +142,21 @@ void loop(const Streams& streams, int64_t count) {
       load_arguments(again, kArguments);
       Program::template repair<math::Native<T>>(again, out);
     }
-    V factor = 1;
-    if constexpr (Program::kScaled) factor = cursors[kArguments].template load<true>();
+    if constexpr (Program::kScaled) {
+      const V factor = cursors[kArguments].template load<true>();
+      MYOPS_UNROLL
+      for (V& result : out) result = result * factor;
+    }
+    if constexpr (kMayInterleave && kResults > 1) {
+      if (orders[1] != 0) {
+        const auto both = orders[1] > 0 ? interleaved(out[0], out[1]) : interleaved(out[1], out[0]);
+        out[0] = both.low, out[1] = both.high;
+      }
+    }
     MYOPS_UNROLL
     for (int r = 0; r < kResults; ++r) {
       if (!is_wanted(r)) continue;
-      const V result = Program::kScaled ? out[r] * factor : out[r];
+      const V result = out[r];
       if (kUniformParameters && r >= kInputs && results[r].flow == Flow::summed) {
         sums[r] = sums[r] + sum_of_registers(result);
       } else {

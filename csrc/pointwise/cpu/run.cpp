@@ -22,7 +22,8 @@ class Worker {
       : plan_(plan),
         tiling_(tiling),
         staging_(PerIsa<Staging>::of<void>().current()),
-        function_(method, tiling.flows, plan.sources, plan.storage),
+        function_(method, tiling.flows, plan.sources, plan.storage,
+                  tiling.orders[0] != 0 || tiling.orders[1] != 0),
         step_(TileFunction<T>::step_of(method)),
         flush_(plan.is_derivative),
         data_(plan.operand_count()),
@@ -80,9 +81,11 @@ class Worker {
       offsets_[i] = 0;
       for (int axis = last; axis < plan_.rank; ++axis)
         offsets_[i] += index[axis] * operand.strides[axis];
+    }
+    for (int i = 0; i < plan_.operand_count(); ++i) {
       if (tiling_.access[i] == Access::direct) {
-        data_[i] = address(i);
-      } else if (i < plan_.sources) {
+        data_[i] = address(is_in_pair(i) ? pair_of(i).even : i);
+      } else if (i < plan_.sources && plan_.operands[i].data != nullptr) {
         gather(i);
       }
     }
@@ -90,7 +93,11 @@ class Worker {
     const int64_t tail = (columns_ * rows_) & (step_ - 1);
     const int64_t body = columns_ * rows_ - tail;
     if (body > 0) {
-      function_({data_.data(), tiling_.flows.data(), tiling_.ahead.data()}, body);
+      function_({data_.data(),
+                 tiling_.flows.data(),
+                 tiling_.ahead.data(),
+                 {direct_order(0), direct_order(1)}},
+                body);
       for (int i = plan_.sources; i < plan_.operand_count(); ++i) {
         if (tiling_.access[i] == Access::summed) *sums(i) += *buffers_[i];
       }
@@ -108,12 +115,10 @@ class Worker {
     held_[i] = {offsets_[i], count};
     if (access == Access::uniform) {
       staging_.gather[type(i)](buffers_[i], address(i), {step_, 1, 0, 0});
-    } else if (access == Access::staged) {
-      staging_.gather[type(i)](buffers_[i], address(i), tile(i));
     } else if (access == Access::listed) {
       staging_.gather_listed[type(i)](buffers_[i], address(i), listed(i));
-    } else if (access == Access::even) {
-      staging_.gather_pair[type(i)](buffers_[i], buffers_[1 - i], address(i), tile(i));
+    } else {
+      gather_rows(i, 0, tile(i));
     }
     pad(buffers_[i] + count, -count & (step_ - 1));
   }
@@ -124,13 +129,27 @@ class Worker {
       access == Access::listed
           ? staging_.accumulate_listed[type(i)](buffers_[i], sums(i), listed(i))
           : staging_.accumulate[type(i)](buffers_[i], sums(i), tile(i));
-    } else if (access == Access::staged) {
-      staging_.scatter[type(i)](buffers_[i], address(i), tile(i));
     } else if (access == Access::listed) {
       staging_.scatter_listed[type(i)](buffers_[i], address(i), listed(i));
-    } else if (access == Access::even) {
-      const int odd = i == plan_.sources ? i + 1 : i - 1;
-      staging_.scatter_pair[type(i)](buffers_[i], buffers_[odd], address(i), tile(i));
+    } else {
+      scatter_rows(i, 0, tile(i));
+    }
+  }
+
+  // From that far along the tile's row on. The first operand of a pair moves both.
+  void gather_rows(int i, int64_t from, Tile tile) {
+    if (!is_in_pair(i)) {
+      staging_.gather[type(i)](buffers_[i], address(i, from), tile);
+    } else if (const auto [even, odd] = pair_of(i); i == 0) {
+      staging_.gather_pair[type(i)](buffers_[even], buffers_[odd], address(even, 2 * from), tile);
+    }
+  }
+
+  void scatter_rows(int i, int64_t from, Tile tile) {
+    if (!is_in_pair(i)) {
+      staging_.scatter[type(i)](buffers_[i], address(i, from), tile);
+    } else if (const auto [even, odd] = pair_of(i); i == plan_.sources) {
+      staging_.scatter_pair[type(i)](buffers_[even], buffers_[odd], address(even, 2 * from), tile);
     }
   }
 
@@ -143,14 +162,14 @@ class Worker {
       data.push_back(buffers_[i] + (is_buffered(access) ? body : 0));
       flows.push_back(access == Access::uniform ? Flow::still : Flow::native);
       if (access == Access::direct && i < plan_.sources) {
-        staging_.gather[type(i)](buffers_[i], address(i, body), {tail, 1, 1, 0});
+        gather_rows(i, body, {tail, 1, 1, 0});
         pad(buffers_[i] + tail, step_ - tail);
       }
     }
     function_({data.data(), flows.data()}, step_);
     for (int i = plan_.sources; i < plan_.operand_count(); ++i) {
       if (tiling_.access[i] == Access::direct) {
-        staging_.scatter[type(i)](buffers_[i], address(i, body), {tail, 1, 1, 0});
+        scatter_rows(i, body, {tail, 1, 1, 0});
       } else if (tiling_.access[i] == Access::summed) {
         staging_.accumulate[type(i)](buffers_[i], sums(i), {tail, 1, 0, 0});
       }
@@ -159,6 +178,24 @@ class Worker {
 
   // Ones are the least likely to send a formula down a slow path.
   static void pad(T* from, int64_t count) { std::fill_n(from, count, T{1}); }
+
+  struct Pair {
+    int even, odd;
+  };
+
+  [[nodiscard]] bool is_in_pair(int i) const {
+    return i < plan_.sources ? i < 2 && tiling_.orders[0] != 0
+                             : i < plan_.sources + 2 && tiling_.orders[1] != 0;
+  }
+  [[nodiscard]] Pair pair_of(int i) const {
+    const int first = i < plan_.sources ? 0 : plan_.sources;
+    return tiling_.orders[i < plan_.sources ? 0 : 1] > 0 ? Pair{first, first + 1}
+                                                         : Pair{first + 1, first};
+  }
+  [[nodiscard]] int direct_order(int side) const {
+    return tiling_.access[side == 0 ? 0 : plan_.sources] == Access::direct ? tiling_.orders[side]
+                                                                           : 0;
+  }
 
   // Each of these is of an operand in the current tile.
   [[nodiscard]] int type(int i) const { return static_cast<int>(plan_.operands[i].type); }

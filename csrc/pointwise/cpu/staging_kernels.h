@@ -1,11 +1,10 @@
 // The functions of the Staging table, compiled once for each instruction set.
 #pragma once
 
+#include <myops/pointwise/cpu/interleave.h>
 #include <myops/pointwise/cpu/staging.h>
 #include <myops/runtime/capability.h>
 #include <myops/runtime/convert_blocks.h>
-
-#include <utility>
 
 namespace myops::inline MYOPS_ISA::staging {
 namespace {
@@ -35,6 +34,19 @@ MYOPS_INLINE void cover(const Stored* row, int64_t length, auto move) {
   for (; i < length; i += N) move(smaller(i, length - N));
 }
 
+// Moves each row as N lanes, of which the next row overwrites the spare ones. It stops where those
+// would be read from beyond the tile, and returns how many rows it has moved.
+template <int N, class Stored>
+int64_t gather_short_rows(ComputeOf<Stored>* to, const Stored* from, Tile tile) {
+  const int64_t rows = tile.rows - divide_up(N - tile.columns, tile.row_stride);
+  int64_t row = 0;
+  for (; row < rows; ++row, to += tile.columns, from += tile.row_stride) {
+    __builtin_prefetch(from + tile.rows * tile.row_stride, 0, 2);
+    load_widened<N>(from).store(to);
+  }
+  return row;
+}
+
 template <class Stored>
 void gather(void* buffer, const void* tensor, Tile tile) {
   using V = Native<ComputeOf<Stored>>;
@@ -42,7 +54,12 @@ void gather(void* buffer, const void* tensor, Tile tile) {
   const auto [columns, rows, stride, row_stride] = flattened(tile);
   auto* to = static_cast<ComputeOf<Stored>*>(buffer);
   const auto* from = static_cast<const Stored*>(tensor);
-  for (int64_t row = 0; row < rows; ++row, to += columns, from += row_stride) {
+  int64_t row = 0;
+  if (stride == 1 && columns < N && row_stride > 0) {
+    constexpr int kFew = N < 4 ? N : 4;
+    row = (columns <= kFew ? gather_short_rows<kFew, Stored> : gather_short_rows<N, Stored>)(to, from, {columns, rows, 1, row_stride});
+  }
+  for (to += row * columns, from += row * row_stride; row < rows; ++row, to += columns, from += row_stride) {
     if (stride == 0) {
       const V value = load_widened<1>(from).lanes;
       for (int64_t i = 0; i < columns; i += N) value.store(to + i);
@@ -70,19 +87,6 @@ void scatter(const void* buffer, void* tensor, Tile tile) {
   }
 }
 
-// The lanes pick(0), pick(1) and so on of two registers.
-template <class V>
-MYOPS_INLINE V shuffled(math::Twin<V> pair, auto pick) {
-  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) MYOPS_INLINE_LAMBDA {
-#ifdef __clang__
-    return V::of(__builtin_shufflevector(pair.low.lanes, pair.high.lanes, pick(kLane)...));
-#else
-    return V::of(__builtin_shuffle(pair.low.lanes, pair.high.lanes,
-                                   typename V::Mask::Register{pick(kLane)...}));
-#endif
-  }(std::make_integer_sequence<int, V::kLanes>{});
-}
-
 template <class Stored>
 void gather_pair(void* even, void* odd, const void* tensor, Tile tile) {
   using T = ComputeOf<Stored>;
@@ -96,9 +100,9 @@ void gather_pair(void* even, void* odd, const void* tensor, Tile tile) {
       continue;
     }
     cover<Pair::kLanes>(from, 2 * columns, [=](int64_t i) {
-      const auto pair = math::load_block<Pair>(from + i);
-      shuffled(pair, [](int lane) { return 2 * lane; }).store(to[0] + i / 2);
-      shuffled(pair, [](int lane) { return 2 * lane + 1; }).store(to[1] + i / 2);
+      const Pair pair = parted(math::load_block<Pair>(from + i));
+      pair.low.store(to[0] + i / 2);
+      pair.high.store(to[1] + i / 2);
     });
   }
 }
@@ -118,11 +122,7 @@ void scatter_pair(const void* even, const void* odd, void* tensor, Tile tile) {
       continue;
     }
     cover<Pair::kLanes>(to, 2 * columns, [=](int64_t i) {
-      const Pair parted{V::load(from[0] + i / 2), V::load(from[1] + i / 2)};
-      const V low = shuffled(parted, [](int lane) { return lane / 2 + lane % 2 * V::kLanes; });
-      const V high =
-          shuffled(parted, [](int lane) { return (lane + V::kLanes) / 2 + lane % 2 * V::kLanes; });
-      store_block(Pair{low, high}, to + i);
+      store_block(interleaved(V::load(from[0] + i / 2), V::load(from[1] + i / 2)), to + i);
     });
   }
 }

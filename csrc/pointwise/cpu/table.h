@@ -24,7 +24,11 @@ enum class Flow : uint8_t {
 struct Streams {
   void* const* data;
   const Flow* flows;
-  const int64_t* ahead = nullptr;  // How many bytes on to prefetch, if not the usual distance.
+  const int64_t* ahead =
+      nullptr;  // How many bytes on to prefetch, if not the usual distance; or 0.
+  // Of two inputs and of their gradients, as `interleaving` gives them. Only a loop that takes
+  // 16-bit flows takes these. The first operand of such a pair points at the memory of both.
+  int orders[2] = {};
 };
 
 struct Loop {

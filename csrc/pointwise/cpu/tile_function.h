@@ -25,15 +25,16 @@ class TileFunction {
   }
 
   // A call's flows may differ from these only by being native where these are 16-bit or summed.
-  TileFunction(Method method, c10::ArrayRef<Flow> flows, int sources, ElementType storage) {
+  TileFunction(Method method, c10::ArrayRef<Flow> flows, int sources, ElementType storage,
+               bool interleaves = false) {
     if (const Loop* loop = loop_of(method)) {
       const auto parameters = flows.slice(loop->inputs, loop->arguments - loop->inputs);
       const auto is_narrow = [](Flow f) { return f == Flow::float16 || f == Flow::bfloat16; };
       if (loop->uniform == nullptr || std::ranges::count(parameters, Flow::native) > 0) {
         function_ = loop->general;
       } else {
-        function_ =
-            std::ranges::any_of(flows, is_narrow) ? loop->uniform_converting : loop->uniform;
+        function_ = interleaves || std::ranges::any_of(flows, is_narrow) ? loop->uniform_converting
+                                                                         : loop->uniform;
       }
       return;
     }

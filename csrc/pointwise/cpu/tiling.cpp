@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t kShortRow = 512;
 constexpr int64_t kShortPlane = 128;
 constexpr int64_t kTinyRow = 8;
-constexpr int64_t kUnstagedTile = 8192;
+constexpr int64_t kUnstagedTile = 16384;
 constexpr int64_t kLongestStagedTile = 2048;
 constexpr int64_t kShortestStagedTile = kMaxStep;
 constexpr int64_t kStagingBytes = 24 * 1024;  // Most of a first-level cache.
@@ -22,12 +22,21 @@ Flow flow_of(Access access, ElementType type) {
   return type == ElementType::float16 ? Flow::float16 : Flow::bfloat16;
 }
 
-// What follows a row with a gap after it is the next row.
+// AMD's processors follow an unbroken stream better without help.
+int64_t usual_prefetch_distance() {
+#ifdef __x86_64__
+  if (__builtin_cpu_is("amd")) return 0;
+#endif
+  return kPrefetchBytes;
+}
+
+// What follows a row with a gap after it is the next row. A little more keeps the two out of one
+// set of the cache.
 int64_t prefetch_distance(const Plan& plan, const Operand& operand) {
   const int64_t size = size_of(operand.type);
-  const bool jumps =
-      operand.strides[1] > plan.sizes[0] && plan.sizes[0] * size <= 8 * kPrefetchBytes;
-  return jumps ? operand.strides[1] * size : kPrefetchBytes;
+  const bool jumps = operand.strides[1] > plan.sizes[0] * operand.strides[0] &&
+                     plan.sizes[0] * size <= 8 * kPrefetchBytes;
+  return jumps ? operand.strides[1] * size + kPrefetchBytes / 4 : usual_prefetch_distance();
 }
 
 }  // namespace
@@ -44,7 +53,7 @@ Tiling::Tiling(const Plan& plan, int step, const Loop* loop) : rank(plan.rank) {
     flows.push_back(flow_of(access[i], plan.operands[i].type));
     ahead.push_back(access[i] == Access::direct && whole_axes == 0
                         ? prefetch_distance(plan, plan.operands[i])
-                        : kPrefetchBytes);
+                        : usual_prefetch_distance());
     if (is_buffered(access[i])) staged_bytes += size_of(compute_type(plan.storage));
     if (access[i] == Access::listed) staged_bytes += sizeof(int64_t);
   }
@@ -97,19 +106,22 @@ void Tiling::choose_access(const Plan& plan, const Loop* loop) {
     } else if (!operand.summed && is_readable && runs_with_stride(plan, operand, 1)) {
       access.push_back(Access::direct);
     } else if (whole_axes > 1 ||
-               (whole_axes == 1 && row_length < kTinyRow && operand.strides[0] != 0 &&
+               (whole_axes == 1 && row_length < kTinyRow && operand.strides[0] > (is_source ? 1 : 0) &&
                 !runs_with_stride(plan, operand, operand.strides[0]))) {
       access.push_back(Access::listed);
     } else {
       access.push_back(Access::staged);
     }
   }
-  for (const int first : {0, plan.sources}) {
+  for (const int side : {0, 1}) {
+    const int first = side * plan.sources;
     const int order = interleaving(plan, first);
     if (order == 0 || access[first] != Access::staged || access[first + 1] != Access::staged)
       continue;
-    access[first] = order > 0 ? Access::even : Access::odd;
-    access[first + 1] = order > 0 ? Access::odd : Access::even;
+    orders[side] = order;
+    const bool is_direct =
+        is_tuned && loop->inputs == 2 && runs_with_stride(plan, plan.operands[first], 2);
+    access[first] = access[first + 1] = is_direct ? Access::direct : Access::paired;
   }
 }
 

@@ -18,8 +18,7 @@ enum class Access : uint8_t {
   // The rest go through a buffer.
   staged,
   listed,  // By a list of offsets, since its rows are very short.
-  even,
-  odd,  // Together with its neighbour among the operands, whose elements lie between its own.
+  paired,  // Together with the other operand of an interleaved pair.
 };
 
 inline bool is_buffered(Access access) { return access >= Access::staged; }
@@ -42,7 +41,10 @@ struct Tiling {
   int64_t buffer_length;  // Of a buffered operand, in elements.
   PerOperand<Access> access;
   PerOperand<Flow> flows;
-  PerOperand<int64_t> ahead;                  // As in Streams.
+  PerOperand<int64_t> ahead;  // As in Streams.
+  // Of the first two sources and the first two results, if they are `paired`, or direct and
+  // interleaved.
+  int orders[2] = {};
   std::vector<std::vector<int64_t>> offsets;  // For each operand, if any is listed.
 
  private:

@@ -3,7 +3,7 @@
 
 #include <myops/pointwise/cuda/body.h>
 #include <myops/pointwise/cuda/sum_body.h>
-#include <myops/pointwise/cuda/typed_body.h>
+#include <myops/pointwise/cuda/dense_body.h>
 
 namespace myops::pointwise::cuda {
 
@@ -29,11 +29,11 @@ struct Entries {
       return visit_type(plan.storage, [&]<class Stored>(Stored /*type*/) {
         if constexpr (!std::is_same_v<Stored, double>) {
           if (grid.body == BodyKind::by_rows) {
-            return run<TypedBody<Program, Stored, false>>(plan, grid, stream);
+            return run<DenseBody<Program, Stored, false>>(plan, grid, stream);
           }
           if constexpr (Program::kArguments > Program::Facts::kInputs) {
             if (grid.body == BodyKind::by_columns) {
-              return run<TypedBody<Program, Stored, true>>(plan, grid, stream);
+              return run<DenseBody<Program, Stored, true>>(plan, grid, stream);
             }
           }
         }

@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kFillingThreads = 1 << 17;
 constexpr int64_t kMostSummingThreads = 1 << 18;
 constexpr int64_t kElementsPerThread = 32;
-constexpr int64_t kMostTypedIndex = INT32_MAX / 2;
+constexpr int64_t kMostDenseIndex = INT32_MAX / 2;
 
 class Arrangement {
  public:
@@ -24,16 +24,16 @@ class Arrangement {
     }
     const int pack = pack_of(body, plan_.storage);
     bool fits = plan_.storage != ElementType::float64 && plan_.rank <= 3 &&
-                plan_.sizes[0] % pack == 0 && plan_.element_count() / pack <= kMostTypedIndex;
+                plan_.sizes[0] % pack == 0 && plan_.element_count() / pack <= kMostDenseIndex;
     for (int i = 0; fits && i < plan_.operand_count(); ++i) {
       const Operand& operand = plan_.operands[i];
       if (operand.data == nullptr) {
         fits = i >= plan_.sources || is_parameter(i);
       } else if (is_parameter(i)) {
-        fits = reach_of(operand) <= kMostTypedIndex;
+        fits = reach_of(operand) <= kMostDenseIndex;
       } else if (i >= plan_.sources + launchers_.inputs) {
         fits = operand.summed && operand.strides[0] <= (body == BodyKind::by_columns ? 1 : 0) &&
-               plan_.element_count() <= kMostTypedIndex;
+               plan_.element_count() <= kMostDenseIndex;
       } else {
         fits = is_stream(i, body, pack);
       }
@@ -80,7 +80,7 @@ class Arrangement {
            (order != 0 || operand.strides[0] == 1) &&
            reinterpret_cast<uintptr_t>(start) % (int64_t{pack} * size_of(operand.type)) == 0 &&
            operand.strides[1] % pack == 0 && (plan_.rank < 3 || operand.strides[2] % pack == 0) &&
-           reach_of(operand) / pack <= kMostTypedIndex;
+           reach_of(operand) / pack <= kMostDenseIndex;
   }
 
   const Plan& plan_;

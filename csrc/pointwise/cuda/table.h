@@ -11,7 +11,7 @@ namespace myops::pointwise::cuda {
 
 enum class BodyKind : uint8_t {
   general,
-  // The rest are typed. Their tensors are rows of one type, and they count in 32 bits.
+  // The rest are dense. Their tensors are rows of one type, and they count in 32 bits.
   by_rows,     // Each parameter has one value along a row.
   by_columns,  // Some parameter has a value for each column.
 };

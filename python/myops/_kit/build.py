@@ -104,7 +104,7 @@ class Recipe:
             "definitions.cpp": re.sub(r"@(\w+)@", lambda m: values.get(m[1], ""), template),
             "cpu.cpp": f"{include}#include <myops/pointwise/cpu/loop.h>\n"
             "MYOPS_DEFINE_CPU_KERNELS(Formula);\n",
-            "device.cu": f"{include}#include <myops/cuda_kernels.cuh>\n"
+            "device.cu": f"{include}#include <myops/pointwise/cuda/kernel.cuh>\n"
             "MYOPS_DEFINE_CUDA_KERNELS(Formula);\n",
         }
         on_cuda = _cuda_command(compiler, cuda)

@@ -45,7 +45,8 @@ class Waiting(Carried):
         self.shape = carried[0].shape if len(shapes) == 1 else aten.broadcast_shapes(shapes)
         self.formula, self.operands = formula, operands
         self.versions = [aten.version_of(x) for x in operands if isinstance(x, Tensor)]
-        if _Chain(self).is_too_long():
+        is_alone = len(carried) == 1 and carried[0].rows is not None
+        if not is_alone and _Chain(self).is_too_long():
             for operand in carried:
                 operand.computed(weights)
 

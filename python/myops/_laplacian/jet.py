@@ -32,11 +32,19 @@ class Jet(Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        if op is torch.ops.aten.detach.default:  # Autograd saves jets this way, derivatives and all.
+            return args[0]._twin()
         jets = [tensor for tensor in aten.tensors_in((args, kwargs)) if isinstance(tensor, Jet)]
         # Where calls of laplacian nest, the innermost treats the others' jets as plain tensors.
         sweep = max((jet.sweep for jet in jets), key=lambda sweep: sweep.number)
         with torch.overrides.enable_reentrant_dispatch():
             return sweep.dispatch(op, args, kwargs or {}, [j for j in jets if j.sweep is sweep])
+
+    def _twin(self) -> "Jet":
+        twin = Jet(self.sweep, self.content)
+        twin.axis, twin.mixed_by = self.axis, self.mixed_by
+        twin.share_memory_with(self)
+        return twin
 
     def share_memory_with(self, other: "Jet") -> None:
         other.aliases += self.aliases

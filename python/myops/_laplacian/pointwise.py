@@ -11,6 +11,8 @@ from myops._tracing import rules
 from myops._tracing.graph import to_text, values_in_signature
 from myops._tracing.trace import trace
 
+SUM = "myops formula 1\nsum(a, b)\nargument 0\nargument 1\nadd 0 1\nresults 2\n"
+
 # Their numbers are passed at each call, so one that changes makes no new formula.
 _ARITHMETIC = {"add", "sub", "rsub", "mul", "div"}
 

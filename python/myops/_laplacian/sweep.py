@@ -7,7 +7,6 @@ from typing import Any, TypeGuard
 import torch
 from torch import Tensor
 
-from myops import _C
 from myops._laplacian import composite, linear, points, pointwise
 from myops._laplacian.carried import Carried, NeedsReverseMode, Waiting
 from myops._laplacian.forward_mode import rows_by_forward_mode
@@ -68,11 +67,6 @@ class Sweep:
             return op(**{key: self.value_of(value) for key, value in given.items()})
         if name == "_local_scalar_dense":
             refuse_escape("item()")
-        if name == "detach":  # Autograd saves its tensors this way, with their derivatives.
-            result = Jet(self, jets[0].content)
-            result.axis, result.mixed_by = jets[0].axis, jets[0].mixed_by
-            result.share_memory_with(jets[0])
-            return result
         # The rest of the function still runs, since it may hold something to refuse.
         self.needs_reverse_mode |= modes.is_in_autograd_function()
         if name.endswith("_like") or name.startswith("new_"):
@@ -128,10 +122,9 @@ class Sweep:
             rows = self._linear(op, name, given, carriers)
         if rows is None:
             return self._by_forward_mode(op, given)
-        result = aten.map_tensors(lambda each: Jet(self, Carried(each)), rows)
         if name == "addmm":  # The bias joins the formula that follows.
-            return self._wait(_C.text_of("myops::add"), [Carried(rows), given["self"], 1.0])
-        return result
+            return self._wait(pointwise.SUM, [Carried(rows), given["self"]])
+        return aten.map_tensors(lambda each: Jet(self, Carried(each)), rows)
 
     def _linear(self, op: Any, name: str, given: dict[str, Any], carriers: Sequence[Jet]) -> Any:
         if name in ("cat", "stack"):

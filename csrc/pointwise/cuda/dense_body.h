@@ -7,10 +7,10 @@
 
 namespace myops::pointwise::cuda {
 
-inline constexpr int kTypedRank = 3;
+inline constexpr int kDenseRank = 3;
 
 template <class Program, class Stored, bool kByColumns>
-struct TypedBody {
+struct DenseBody {
   static constexpr bool kIsLean = true;
   static constexpr int kPack = kByColumns ? 4 : 16 / sizeof(Stored);
   static constexpr int kInputs = Program::Facts::kInputs;
@@ -69,7 +69,7 @@ struct TypedBody {
     int orders[2]{};
     struct {
       void* data;
-      uint32_t strides[kTypedRank];  // In packs if it is streamed.
+      uint32_t strides[kDenseRank];  // In packs if it is streamed.
       uint32_t step;
       float number;
       bool is_float;
