@@ -216,9 +216,8 @@ def write(name: str, parts: Sequence[str]) -> None:
 
 def main() -> None:
     write("polynomials.h", [polynomial(fit) for fit in FITS])
-    powers = table(
-        "kPowersOfTwo", "2^(j / 32)", [[float(single(2 ** (j / 32))) for j in range(32)]]
-    )
+    rows = [[float(single(factor * 2 ** (j / 32))) for j in range(32)] for factor in (1, 1.5)]
+    powers = table("kPowersOfTwo", "2^(j / 32), and 1.5 times that", rows)
     write("tables.h", [powers, tanh_pieces(), normal_tail_pieces()])
 
 

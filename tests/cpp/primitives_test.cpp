@@ -20,8 +20,8 @@ std::vector<T> samples() {
   const double lowest = -std::log(Limits::min());
   const double highest = std::log(Limits::max());
   for (const double edge :
-       {0.0, 0.1, 0.25, 0.5, 0.8, 1.0, 9.0, 40.0, 80.0, 65536.0, 1048576.0, 0x1p23, 0x1p44, 0x1p52, lowest,
-        highest, highest + std::numbers::ln2, std::sqrt(2 * lowest)}) {
+       {0.0, 0.1, 0.25, 0.5, 0.8, 1.0, 9.0, 40.0, 80.0, 65536.0, 1048576.0, 0x1p23, 0x1p44, 0x1p52,
+        lowest, highest, highest + std::numbers::ln2, std::sqrt(2 * lowest)}) {
     T near = static_cast<T>(edge);
     for (int i = 0; i < 3; ++i) near = std::nextafter(near, T{0});
     for (int i = 0; i < 7; ++i, near = std::nextafter(near, Limits::max())) x.push_back(near);
@@ -33,7 +33,8 @@ std::vector<T> samples() {
     x.push_back(static_cast<T>(uniform(x.size() % 3 == 0 ? 1.1 * highest : 6)));
     x.push_back(static_cast<T>(std::exp2(uniform(45) - 24)));
     x.push_back(static_cast<T>(1 - std::exp2(-uniform(Limits::digits))));
-    x.push_back(static_cast<T>(std::floor(std::exp2(uniform(x.size() % 2 == 0 ? 20 : 46))) * std::numbers::pi / 2));
+    x.push_back(static_cast<T>(std::floor(std::exp2(uniform(x.size() % 2 == 0 ? 20 : 46))) *
+                               std::numbers::pi / 2));
   }
   x.resize(32 * kBatch);
   for (int i = 0; i < 32 * kBatch; ++i) x.push_back(-x[i]);

@@ -32,20 +32,28 @@ MYOPS_INLINE Reduced<V> reduce_by_ln2(V x) {
   }
 }
 
+template <class V>
+inline constexpr double kLogOfSmallestNormal = kSingle<V> ? -87.33654022216797 : -708.3964185322641;
+
+template <int kRow, class V>
+MYOPS_INLINE V exp_by_table(V x) {
+  const V rounded = mul_add(x, 1.4426950408889634, kRounderTo32nds);
+  const V n = rounded - kRounderTo32nds;
+  const V r = mul_add(n, -kLn2Low<V>, mul_add(n, -kLn2High<V>, x));
+  return scale_by_table<kRow>(rounded, r, mul_add(short_exp_polynomial(r), r, 1), x,
+                              V(kLogOfSmallestNormal<V>));
+}
+
 // exp(x) where that is normal, and 0 below. Subnormal results are dropped because narrow Gaussians
 // are full of them, and they slow all that follows. Above, and at NaN, only tables give no garbage.
 template <class V>
 MYOPS_INLINE V exp_without_overflow(V x) {
-  constexpr double kLowest = kSingle<V> ? -87.33654022216797 : -708.3964185322641;
   if constexpr (kUsesTables<V>) {
-    const V rounded = mul_add(x, 1.4426950408889634, kRounderTo32nds);
-    const V n = rounded - kRounderTo32nds;
-    const V r = mul_add(n, -kLn2Low<V>, mul_add(n, -kLn2High<V>, x));
-    return scale_by_table(rounded, r, mul_add(short_exp_polynomial(r), r, 1), x, V(kLowest));
+    return exp_by_table<0>(x);
   } else {
     const auto [exponent, r] = reduce_by_ln2(x);
     const V near_one = mul_add(mul_add(exp_polynomial(r), r, 1), r, 1);
-    return select(x < kLowest, V(0), V::from_bits(bits_of(near_one) + exponent));
+    return select(x < kLogOfSmallestNormal<V>, V(0), V::from_bits(bits_of(near_one) + exponent));
   }
 }
 
@@ -95,9 +103,6 @@ MYOPS_INLINE V bell(V z) {
   const V f = mul_add(squared, kToBase2, -n);
   if constexpr (kUsesTables<V>) {
     return scale_by_table(rounded, f, short_exp2_polynomial(f), V(kLargest), squared);
-  } else if constexpr (kApproximates<V>) {
-    const V power = V::from_bits((bits_of(rounded) << kMantissaBits<V>)+bits_of(V(1)));
-    return select(kLargest < squared, V(0), approximate_exp2(f) * power);
   } else {
     const auto y =
         bits_of(mul_add(exp2_polynomial(f), f, 1)) + (bits_of(rounded) << kMantissaBits<V>);
@@ -141,15 +146,26 @@ MYOPS_INLINE V tanh(V x) {
 }
 
 template <class V>
+MYOPS_INLINE V minus_abs(V x) {
+  return V::from_bits(bits_of(x) | bits_of(V(-0.0)));
+}
+
+template <class V>
 MYOPS_INLINE V exp_of_minus_abs(V x) {
-  return exp_of_negative(V::from_bits(bits_of(x) | bits_of(V(-0.0))));
+  return exp_of_negative(minus_abs(x));
 }
 
 // sigmoid(-|x|)
 template <class V>
 MYOPS_INLINE V sigmoid_tail(V x) {
-  const V e = exp_of_minus_abs(x);
-  return divide_by_moderate(e, 1 + e);
+  if constexpr (kUsesTables<V>) {
+    // Rounding costs most just above a power of two. Scaling by 1.5 takes the sum away from there.
+    const V e = exp_by_table<1>(minus_abs(x));
+    return e / (1.5 + e);
+  } else {
+    const V e = exp_of_minus_abs(x);
+    return divide_by_moderate(e, 1 + e);
+  }
 }
 
 template <class V>

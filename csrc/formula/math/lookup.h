@@ -38,10 +38,11 @@ struct ScaleUnlessLess {
   }
 };
 
-// 2^n (1 + r p), where `rounded` is n + kRounderTo32nds; or 0 where a < b.
-template <class V>
+// 2^n (1 + r p), where `rounded` is n + kRounderTo32nds; or 0 where a < b. Row 1 gives 1.5 times
+// it.
+template <int kRow = 0, class V>
 MYOPS_INLINE V scale_by_table(V rounded, V r, V p, V a, V b) {
-  const V power = look_up<V>(kPowersOfTwo[0], bits_of(rounded));
+  const V power = look_up<V>(kPowersOfTwo[kRow], bits_of(rounded));
   return on_registers<ScaleUnlessLess>(mul_add(power * r, p, power), rounded - kRounderTo32nds, a,
                                        b);
 }

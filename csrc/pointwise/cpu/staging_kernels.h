@@ -57,9 +57,12 @@ void gather(void* buffer, const void* tensor, Tile tile) {
   int64_t row = 0;
   if (stride == 1 && columns < N && row_stride > 0) {
     constexpr int kFew = N < 4 ? N : 4;
-    row = (columns <= kFew ? gather_short_rows<kFew, Stored> : gather_short_rows<N, Stored>)(to, from, {columns, rows, 1, row_stride});
+    row =
+        (columns <= kFew ? gather_short_rows<kFew, Stored>
+                         : gather_short_rows<N, Stored>)(to, from, {columns, rows, 1, row_stride});
   }
-  for (to += row * columns, from += row * row_stride; row < rows; ++row, to += columns, from += row_stride) {
+  for (to += row * columns, from += row * row_stride; row < rows;
+       ++row, to += columns, from += row_stride) {
     if (stride == 0) {
       const V value = load_widened<1>(from).lanes;
       for (int64_t i = 0; i < columns; i += N) value.store(to + i);

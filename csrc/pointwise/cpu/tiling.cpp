@@ -105,9 +105,9 @@ void Tiling::choose_access(const Plan& plan, const Loop* loop) {
       access.push_back(Access::summed);
     } else if (!operand.summed && is_readable && runs_with_stride(plan, operand, 1)) {
       access.push_back(Access::direct);
-    } else if (whole_axes > 1 ||
-               (whole_axes == 1 && row_length < kTinyRow && operand.strides[0] > (is_source ? 1 : 0) &&
-                !runs_with_stride(plan, operand, operand.strides[0]))) {
+    } else if (whole_axes > 1 || (whole_axes == 1 && row_length < kTinyRow &&
+                                  operand.strides[0] > (is_source ? 1 : 0) &&
+                                  !runs_with_stride(plan, operand, operand.strides[0]))) {
       access.push_back(Access::listed);
     } else {
       access.push_back(Access::staged);

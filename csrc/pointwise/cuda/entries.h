@@ -2,8 +2,8 @@
 #pragma once
 
 #include <myops/pointwise/cuda/body.h>
-#include <myops/pointwise/cuda/sum_body.h>
 #include <myops/pointwise/cuda/dense_body.h>
+#include <myops/pointwise/cuda/sum_body.h>
 
 namespace myops::pointwise::cuda {
 

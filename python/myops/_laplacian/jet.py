@@ -32,7 +32,9 @@ class Jet(Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        if op is torch.ops.aten.detach.default:  # Autograd saves jets this way, derivatives and all.
+        if (
+            op is torch.ops.aten.detach.default
+        ):  # Autograd saves jets this way, derivatives and all.
             return args[0]._twin()
         jets = [tensor for tensor in aten.tensors_in((args, kwargs)) if isinstance(tensor, Jet)]
         # Where calls of laplacian nest, the innermost treats the others' jets as plain tensors.
