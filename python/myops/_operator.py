@@ -164,7 +164,7 @@ class Operator:
             self._check_kinds(arguments)
         return (
             [None if isinstance(x, _NUMBERS) else x for x in arguments],
-            [float(x) if isinstance(x, _NUMBERS) else 0.0 for x in arguments],
+            [float(x) if isinstance(x, _NUMBERS) else 0.0 for x in arguments],  # type: ignore[arg-type]
         )
 
     def _for_dynamo(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -63,7 +63,7 @@ MODELS = {
     "dac": (dac, {"DacSnake", "Tanh"}),
     "oobleck": (lambda: oobleck(True), {"OobleckSnake"}),
     "oobleck_linear": (lambda: oobleck(False), {"OobleckSnake"}),
-    "qwen": (qwen, {"QwenSnakeBeta"}),
+    "qwen": (qwen, {"AntiAliasedSnake", "QwenSnakeBeta"}),
 }
 
 

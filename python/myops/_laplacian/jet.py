@@ -23,7 +23,6 @@ class Jet(Tensor):
     mixed_by: str | None  # An operator that has mixed points on the way here.
     aliases: list["weakref.ref[Jet]"]
 
-    @staticmethod
     def __new__(cls, sweep: "Sweep", content: Carried | Tensor) -> "Jet":
         jet: Jet = aten.make_wrapper(cls, content.shape, content.dtype, content.device)
         jet.sweep, jet.content, jet.axis, jet.mixed_by = sweep, content, None, None
@@ -32,9 +31,8 @@ class Jet(Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        if (
-            op is torch.ops.aten.detach.default
-        ):  # Autograd saves jets this way, derivatives and all.
+        # Autograd saves jets this way, derivatives and all.
+        if op is torch.ops.aten.detach.default:
             return args[0]._twin()
         jets = [tensor for tensor in aten.tensors_in((args, kwargs)) if isinstance(tensor, Jet)]
         # Where calls of laplacian nest, the innermost treats the others' jets as plain tensors.
@@ -61,7 +59,7 @@ class Jet(Tensor):
     def tolist(self) -> Any:
         return self._outside("tolist()").tolist()
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"Jet({self.sweep.value_of(self).detach()!r})"
 
     def _outside(self, route: str) -> Tensor:

@@ -34,7 +34,8 @@ def formula_of(
     if torch.Tag.pointwise not in op.tags and name not in rules.RULES:
         return None
 
-    kinds, operands = [], []
+    kinds: list[tuple[str, torch.dtype | None, Any]] = []
+    operands: list[Tensor | float] = []
     for key, value in given.items():
         is_number = name in _ARITHMETIC and key == "other" and type(value) in (int, float)
         if isinstance(value, Tensor):
@@ -54,11 +55,8 @@ def _traced(op: Any, kinds: tuple[tuple[str, Any, Any], ...], dtype: torch.dtype
     """Each kind is an argument's name, and its type if it is a tensor or else its value."""
     types = {key: own for key, own, _ in kinds if own is not None}
     constants = {key: value for key, own, value in kinds if own is None}
-    op = (
-        op.overloadpacket.Tensor
-        if op.overloadpacket.__name__ in _ARITHMETIC and op.__name__.endswith(".Scalar")
-        else op
-    )
+    if op.overloadpacket.__name__ in _ARITHMETIC and op.__name__.endswith(".Scalar"):
+        op = op.overloadpacket.Tensor
 
     def call(samples: list[Tensor]) -> Tensor:
         result: Tensor = op(**dict(zip(types, samples, strict=True)), **constants)

@@ -52,9 +52,8 @@ def _checking_graph(value: Tensor, x: Tensor) -> Iterator[None]:
             if (shape := aten.shape_in_training_batch_norm(node)) and shape[0] > 1:
                 raise points.refuse("batch norm in training")
             if isinstance(node, torch.autograd.function.BackwardCFunction):
-                hooks.enter_context(
-                    node.register_hook(functools.partial(_check_backward, node.name()))
-                )
+                check = functools.partial(_check_backward, type(node).__name__)
+                hooks.enter_context(node.register_hook(check))
         yield
 
 

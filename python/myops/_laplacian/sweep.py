@@ -57,6 +57,7 @@ class Sweep:
     def rows_of(self, tensor: Tensor) -> Tensor:
         with self._recording():
             if self._carries(tensor):
+                assert isinstance(tensor.content, Carried)
                 return tensor.content.computed(self.weights)
             value = self.value_of(tensor)
             return torch.cat([value[None], value.new_zeros(self.x.size(1) + 1, *value.shape)])
