@@ -76,6 +76,7 @@ struct ActivatedLinearOptions {
   TORCH_ARG(bool, bias) = true;
 };
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): Cloneable must be a direct base.
 class ActivatedLinearImpl : public torch::nn::Cloneable<ActivatedLinearImpl>, public LinearState {
  public:
   ActivatedLinearImpl(AnyActivation activation, const ActivatedLinearOptions& given)
@@ -125,6 +126,7 @@ struct RBFLinearOptions {
   TORCH_ARG(bool, bias) = true;
 };
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): Cloneable must be a direct base.
 class RBFLinearImpl : public torch::nn::Cloneable<RBFLinearImpl>, public LinearState {
  public:
   explicit RBFLinearImpl(const RBFLinearOptions& given) : options(given) { reset(); }

@@ -8,8 +8,8 @@ namespace {
 // Nothing stands for zero, which must not multiply an infinity.
 using Term = std::optional<Symbol>;
 
-Term operator+(Term a, Term b) { return a && b ? *a + *b : a ? a : b; }
-Term operator*(Term a, Term b) { return a && b ? Term(*a * *b) : std::nullopt; }
+Term plus(Term a, Term b) { return a && b ? *a + *b : a ? a : b; }
+Term times(Term a, Term b) { return a && b ? Term(*a * *b) : std::nullopt; }
 
 }  // namespace
 
@@ -38,17 +38,17 @@ Graph laplacian_graph(const Graph& graph, Arguments arguments, std::span<const i
   for (int i = 0; i < count; ++i) {
     const Term slope = term_of(slopes[i]);
     for (int row = 0; row <= directions; ++row)
-      rows[1 + row] = rows[1 + row] + slope * factor(i, row);
+      rows[1 + row] = plus(rows[1 + row], times(slope, factor(i, row)));
     for (int j = 0; j <= i; ++j) {
       Term products;
       for (int d = 0; d < directions; ++d) {
-        const Term product = factor(i, d) * factor(j, d);
-        products = products + (is_weighted ? product * factor(count, d) : product);
+        const Term product = times(factor(i, d), factor(j, d));
+        products = plus(products, is_weighted ? times(product, factor(count, d)) : product);
       }
       // With a custom gradient the two mixed derivatives may differ.
       Term curvature = term_of(curvatures[i * count + j]);
-      if (j < i) curvature = curvature + term_of(curvatures[j * count + i]);
-      rows.back() = rows.back() + curvature * products;
+      if (j < i) curvature = plus(curvature, term_of(curvatures[j * count + i]));
+      rows.back() = plus(rows.back(), times(curvature, products));
     }
   }
   std::vector<int> results;

@@ -67,7 +67,7 @@ class Scenario {
   }
 
   // A layer's kernels against autograd through its composition, whose arguments are `given`.
-  void check_layer(const std::string& name, std::vector<Tensor> given,
+  void check_layer(const std::string& name, const std::vector<Tensor>& given,
                    const torch::jit::Stack& options) const {
     const auto stack_of = [&](const std::vector<Tensor>& tensors) {
       c10::List<std::optional<Tensor>> arguments;
@@ -77,6 +77,7 @@ class Scenario {
       return stack;
     };
     std::vector<Tensor> wide;
+    wide.reserve(given.size());
     for (const Tensor& tensor : given)
       wide.push_back(tensor.to(at::kDouble).detach().requires_grad_());
     const Tensor expected =

@@ -50,9 +50,9 @@ template <class Runner>
 const char* launch_with(const Call& call, void* stream) {
   const int64_t blocks = divide_up(call.threads(), kThreadsPerBlock);
   if (blocks == 0) return nullptr;
-  return call.type == ElementType::float64
-             ? Runner::template launch<CudaBody<double>>(call, blocks, stream)
-             : Runner::template launch<CudaBody<float>>(call, blocks, stream);
+  if (call.type == ElementType::float64)
+    return Runner::template launch<CudaBody<double>>(call, blocks, stream);
+  return Runner::template launch<CudaBody<float>>(call, blocks, stream);
 }
 
 // Returns CUDA's message if the launch fails, or else null.

@@ -12,9 +12,9 @@ template <class Runner>
 struct Entries {
   static const char* add_up(const Sums& sums, ElementType storage, void* stream) {
     const int64_t blocks = sums.matrices[sums.count - 1].end_block;
-    return storage == ElementType::float64
-               ? Runner::template launch<SumBody<double>>(sums, blocks, stream)
-               : Runner::template launch<SumBody<float>>(sums, blocks, stream);
+    if (storage == ElementType::float64)
+      return Runner::template launch<SumBody<double>>(sums, blocks, stream);
+    return Runner::template launch<SumBody<float>>(sums, blocks, stream);
   }
 
   template <class Program>

@@ -6,9 +6,9 @@ namespace myops::pointwise {
 
 // A kernel that calls `body(keys, stack)`.
 template <class Body>
-torch::CppFunction boxed(Body body) {
+torch::CppFunction boxed(const Body& body) {
   struct Functor final : c10::OperatorKernel {
-    explicit Functor(Body wrapped) : body(wrapped) {}
+    explicit Functor(const Body& wrapped) : body(wrapped) {}
     void operator()(const c10::OperatorHandle& /*op*/, c10::DispatchKeySet keys,
                     torch::jit::Stack* stack) {
       body(keys, *stack);
