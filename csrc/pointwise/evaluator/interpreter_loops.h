@@ -136,6 +136,14 @@ MYOPS_INLINE void combine_conditions(const void* a, const void* b, void* result,
   }
 }
 
+template <class T, int kLocality>
+MYOPS_INLINE void prefetch_block(const char* current) {
+  MYOPS_UNROLL
+  for (unsigned line = 0; line < sizeof(Block<T>); line += 64) {
+    __builtin_prefetch(current + pointwise::cpu::kPrefetchBytes + line, 0, kLocality);
+  }
+}
+
 // Each opcode ends in a jump of its own, which the processor predicts far better than a switch's.
 template <class T, bool kAbsorbs>
 int64_t run_blocks(const pointwise::cpu::Program& program, void** places, int64_t count,
@@ -188,10 +196,8 @@ end:
   for (const int* place = program.advancing; done >= 0 && *place >= 0; ++place) {
     char* const moved = static_cast<char*>(places[*place]) + sizeof(Block<T>);
     places[*place] = moved;
-    MYOPS_UNROLL
-    for (unsigned line = 0; line < sizeof(Block<T>); line += 64) {
-      __builtin_prefetch(moved + pointwise::cpu::kPrefetchBytes + line);
-    }
+    // More streams than these would push one another, and the slots, out of the first-level cache.
+    place - program.advancing < 3 ? prefetch_block<T, 3>(moved) : prefetch_block<T, 2>(moved);
   }
   done += Block<T>::kLanes;
   if (done >= count) return count;
