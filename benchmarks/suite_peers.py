@@ -1,6 +1,7 @@
 """The operators that others have tuned too, and the inputs that are apt to be slow."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -40,10 +41,12 @@ def tuned(_device: torch.device) -> Iterator[Case]:
     for power, target in ((16, 1.2), (20, 1)):
         x = torch.randn(2**power)
         for name, built_in in (("tanh", torch.tanh), ("gelu", F.gelu), ("silu", F.silu)):
+            ours = getattr(myops, name)
             contenders = {
-                OURS: forward(getattr(myops, name), [x]),
+                OURS: forward(ours, [x]),
                 "eager": forward(built_in, [x]),
                 "ONNX Runtime": onnx_runtime(name, x),
+                "ours with out=": forward(partial(ours, out=torch.empty_like(x)), [x]),
             }
             targets = {"eager": target, "ONNX Runtime": target}
             yield Case(f"{name}, 2^{power}", contenders, targets, setting=one_thread)

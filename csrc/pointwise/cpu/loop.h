@@ -2,6 +2,7 @@
 // instruction set.
 #pragma once
 
+#include <myops/pointwise/cpu/even_odd.h>
 #include <myops/pointwise/cpu/interleave.h>
 #include <myops/pointwise/cpu/table.h>
 #include <myops/pointwise/program.h>
@@ -33,6 +34,9 @@ struct Cursor {
   template <bool kMayBeNarrow>
   [[nodiscard]] MYOPS_INLINE V load() const {
     if constexpr (kConverts && kMayBeNarrow) {
+      if constexpr (kHasEvenOdd<V>) {
+        if (flow == Flow::even_odd) return load_even_odd<V>(reinterpret_cast<BFloat16*>(at));
+      }
       if (flow == Flow::bfloat16) return math::load_block<V>(reinterpret_cast<BFloat16*>(at));
       if (flow == Flow::float16) return math::load_block<V>(reinterpret_cast<Float16*>(at));
     }
@@ -41,6 +45,11 @@ struct Cursor {
 
   MYOPS_INLINE void store(V value, bool may_be_narrow, bool has_no_nan) const {
     if constexpr (kConverts) {
+      if constexpr (kHasEvenOdd<V>) {
+        if (may_be_narrow && flow == Flow::even_odd) {
+          return store_even_odd(value, reinterpret_cast<BFloat16*>(at), has_no_nan);
+        }
+      }
       if (may_be_narrow && flow == Flow::bfloat16) {
         return math::store_block(value, reinterpret_cast<BFloat16*>(at), has_no_nan);
       }
@@ -71,6 +80,19 @@ MYOPS_INLINE void take_turns(Cursor* pair) {
   pair[0].step = pair[1].step *= 2;
 }
 
+template <class Cursor, int kCount>
+MYOPS_INLINE void take_even_odd_if_all_can(Cursor (&cursors)[kCount]) {
+  bool can = true;
+  MYOPS_UNROLL
+  for (const Cursor& cursor : cursors) {
+    can &= cursor.flow == Flow::bfloat16 || cursor.flow == Flow::still;
+  }
+  MYOPS_UNROLL
+  for (Cursor& cursor : cursors) {
+    if (can && cursor.flow == Flow::bfloat16) cursor.flow = Flow::even_odd;
+  }
+}
+
 template <class Program, class V, bool kConverts, bool kUniformParameters>
 void loop(const Streams& streams, int64_t count) {
   using T = typename V::Element;
@@ -92,6 +114,9 @@ void loop(const Streams& streams, int64_t count) {
     if constexpr (kResults > 1) {
       if (orders[1] != 0) take_turns(results);
     }
+  }
+  if constexpr (kConverts && kHasEvenOdd<V>) {
+    if (orders[0] == 0 && orders[1] == 0) take_even_odd_if_all_can(cursors);
   }
   const auto load_arguments = [&](V* in, int end) MYOPS_INLINE_LAMBDA {
     MYOPS_UNROLL

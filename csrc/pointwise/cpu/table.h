@@ -17,7 +17,8 @@ enum class Flow : uint8_t {
   // These two only for the inputs, their gradients, the factor and the value.
   float16,
   bfloat16,
-  summed,  // A parameter's gradient, in a uniform loop. The sum goes to the first element.
+  summed,    // A parameter's gradient, in a uniform loop. The sum goes to the first element.
+  even_odd,  // What a loop may make of bfloat16, by itself. See even_odd.h.
 };
 
 // In a Plan's order.
