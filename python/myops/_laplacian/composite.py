@@ -80,13 +80,12 @@ _RULES: dict[str, Callable[..., Any]] = {
     "_softmax": _softmax,
     "log_sigmoid_forward": lambda x: (-F.softplus(-x, threshold=40), (-x.abs()).exp()),
 }
-_LAYERS = {"activated_linear", "anti_aliased", "packed", "_laplacian_rows"}
 
 
 def rule_of(op: Any, name: str, given: dict[str, Any]) -> Callable[..., Any] | None:
     """It takes every argument by position."""
     if given.get("training") and given.get("running_mean") is not None:
         raise NeedsReverseMode  # Only the operator itself updates its running statistics.
-    if op.namespace == "myops" and name in _LAYERS:
+    if op.namespace == "myops" and name in integration.LAYERS:
         return integration.decompositions()[op]
     return _RULES.get(name) if op.namespace == "aten" else None

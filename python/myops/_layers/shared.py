@@ -8,7 +8,6 @@ from torch import Tensor
 
 from myops._module import Activation, Device, LayerCall
 from myops._operator import Operator
-from myops._torch import inductor, integration
 
 
 def operator_of(function: Any, layer: str) -> Operator:
@@ -57,11 +56,3 @@ class LinearState(torch.nn.Module):
         for parameter in (self.weight, self.bias):
             if parameter is not None:
                 torch.nn.init.uniform_(parameter, -bound, bound)
-
-
-_OPS = torch.ops.myops
-_NAMES = ("activated_linear", "anti_aliased", "packed", "_laplacian_rows")
-integration.add_export_rules(
-    integration.add_decompositions([getattr(_OPS, name).default for name in _NAMES])
-)
-inductor.call_kernels_of([getattr(_OPS, f"_{name.strip('_')}_backward").default for name in _NAMES])

@@ -12,6 +12,7 @@ from myops._torch.features import once_imported
 
 Rules = Mapping[Any, Callable[..., Any]]  # By overload.
 
+LAYERS = ("activated_linear", "anti_aliased", "packed", "_laplacian_rows")
 _DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
 
 
@@ -85,4 +86,6 @@ add_decompositions(
     [_OPS._apply.default, _OPS._derivative.default, _OPS._gradients.default],
     "CompositeImplicitAutograd",
 )
+add_export_rules(add_decompositions([getattr(_OPS, name).default for name in LAYERS]))
+inductor.call_kernels_of([getattr(_OPS, f"_{name.strip('_')}_backward").default for name in LAYERS])
 _C.for_each_operator(_add_operator)  # Those of libraries too, whenever they are loaded.
