@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 import myops
+from physics import Network, training_step
 from pointwise import Function, compiled
-from suite_orders import Network, training_step
 from timing import OURS, Case
 
 Slopes = Callable[..., tuple[Tensor, Tensor, Tensor]]  # The value, and its first two derivatives.

@@ -25,7 +25,7 @@ def coordinate_network(activation: nn.Module) -> nn.Module:
     return nn.Sequential(*layers, nn.Linear(256, 3))
 
 
-def training_step(network: nn.Module, device: torch.device) -> Work:
+def fitting_step(network: nn.Module, device: torch.device) -> Work:
     optimiser = torch.optim.Adam(network.to(device).parameters(), 1e-4)
     points, colours = (torch.rand(65536, width, device=device) for width in (2, 3))
 
@@ -45,7 +45,7 @@ def activated_linear(device: torch.device) -> Iterator[Case]:
         "relu": coordinate_network(nn.ReLU()),
         "separate": coordinate_network(gaussian),
     }
-    contenders = {name: training_step(network, device) for name, network in networks.items()}
+    contenders = {name: fitting_step(network, device) for name, network in networks.items()}
     name = "Gaussian 2-256-256-256-3, a training step on 65,536 points"
     yield Case(name, contenders, {"relu": 1 / 1.15}, peak=("relu", 1.05))
 

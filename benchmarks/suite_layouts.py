@@ -9,15 +9,7 @@ import formulas
 import myops
 from pointwise import contest
 from suite_gaussian import MEAN, SIGMA
-from timing import Case
-
-
-@contextlib.contextmanager
-def one_thread() -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
+from timing import Case, one_thread
 
 
 def cases(device: torch.device) -> Iterator[Case]:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 import myops
 import zoo
-from suite_orders import Network, training_step
+from physics import Network, training_step
 from timing import OURS, Case, Work
 
 Run = Callable[[nn.Module], Tensor]

@@ -10,9 +10,8 @@ from torch import Tensor
 import formulas
 import myops
 from pointwise import contest, forward
-from suite_layouts import one_thread
 from table import BY_NAME
-from timing import OURS, Case, Work
+from timing import OURS, Case, Work, one_thread
 
 
 def onnx_runtime(name: str, x: Tensor) -> Work:

@@ -8,9 +8,8 @@ import formulas
 import myops
 from pointwise import contest, forward
 from suite_catalogue import operators
-from suite_layouts import one_thread
 from table import BY_NAME
-from timing import OURS, Case
+from timing import OURS, Case, one_thread
 
 
 def against_float32(dtype: torch.dtype, device: torch.device) -> Iterator[Case]:

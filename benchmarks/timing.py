@@ -4,7 +4,7 @@ import contextlib
 import gc
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import torch
@@ -55,6 +55,14 @@ class Result:
         if (waiver := self.case.or_within) and 1 / self.speedup(waiver[0]) <= waiver[1]:
             return True
         return all(self.speedup(peer) >= target for peer, target in self.case.faster.items())
+
+
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
 
 
 def settle_allocator() -> None:
