@@ -14,6 +14,8 @@ def cases(device: torch.device) -> Iterator[Case]:
     from torch._inductor.compile_fx import compile_fx
     from torch._inductor.decomposition import select_decomp_table
 
+    # That cache's key leaves out the decompositions, so it would hand back the other contender.
+    @torch._functorch.config.patch(enable_autograd_cache=False)
     def fusing(graph: torch.fx.GraphModule, inputs: list[Tensor]) -> object:
         return compile_fx(
             graph, inputs, decompositions=select_decomp_table() | myops.decompositions()

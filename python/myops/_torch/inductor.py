@@ -41,8 +41,8 @@ def call_kernels_of(overloads: list[Any]) -> None:
 
 
 def fuse_where_better(rules: Mapping[Any, Callable[..., Any]]) -> None:
-    """On the CPU our kernels beat Inductor's; docs/benchmarks.md has the comparison. Elsewhere it
-    fuses the decomposition, and so it does on single values, which is how flex_attention traces."""
+    """On the CPU Inductor calls our kernels; docs/benchmarks.md says why. Elsewhere it fuses the
+    decomposition, and so it does on single values, which is how flex_attention traces."""
 
     def decompose(op: Any, *args: Any, **kwargs: Any) -> Any:
         _refuse_stale_caches(op)
