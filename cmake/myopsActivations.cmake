@@ -135,9 +135,11 @@ function(myops_add_activations target)
   _myops_add_formulas(${target} ${given_NAMESPACE} ${with_cuda}
     INTERFACE "${include}/${given_NAMESPACE}" HEADERS ${given_FORMULAS})
   target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${include}>")
-  # A mistake in a formula would otherwise be reported once for each of its number types.
+  # A mistake in a formula would otherwise be reported once for each of its number types. This many
+  # contexts are enough to show the formula's own line.
+  set(contexts "$<IF:$<CXX_COMPILER_ID:Clang>,1,2>")
   target_compile_options(${target} PRIVATE
-    "$<$<COMPILE_LANGUAGE:CXX>:-Wfatal-errors;-ftemplate-backtrace-limit=2>")
+    "$<$<COMPILE_LANGUAGE:CXX>:-Wfatal-errors;-ftemplate-backtrace-limit=${contexts}>")
   target_link_libraries(${target} PUBLIC myops::myops)
   _myops_keep_linked(${target})
 endfunction()
