@@ -1,6 +1,7 @@
 # Each target makes the environment and the build that it needs.
 #   make demo [IMAGE=photo.jpg]   fit a photograph with a Gaussian network
 #   make test                     GoogleTest and pytest
+#   make test-cpp                 GoogleTest alone
 #   make test-full                the same, with the exhaustive and huge tests
 #   make bench [SUITES=gaussian]  tables and a plot
 #   make wheel                    a wheel for the torch in .venv, in dist/
@@ -19,7 +20,7 @@ export IMAGE
 # The demo shows one line for each stage. The other targets show all that their commands print.
 stage = $(if $(filter demo,$(MAKECMDGOALS)),@scripts/stage "$(1)")
 
-.PHONY: wheel demo test test-full bench lint build build-tests clean
+.PHONY: wheel demo test test-cpp test-full bench lint build build-tests clean
 .NOTPARALLEL:
 
 demo: $(VENV)/demo.installed build
@@ -28,8 +29,10 @@ demo: $(VENV)/demo.installed build
 bench: $(VENV)/dev.installed build
 	$(BIN)/python benchmarks/run.py $(SUITES)
 
-test: build-tests
+test-cpp: build-tests
 	$(BIN)/ctest --test-dir $(MYOPS_BUILD_DIR) --output-on-failure --parallel 2
+
+test: test-cpp
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 --dist worksteal $(PYTEST_FLAGS)
 
 test-full:

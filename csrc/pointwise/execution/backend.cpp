@@ -91,8 +91,9 @@ c10::Device common_device(const Pass& pass) {
 
 Tensors compute(Backend backend, const Pass& pass, at::TensorList into) {
   const c10::Device device = common_device(pass);
-  if (backend == Backend::cuda && pass.formula().definition != nullptr && !built_with_cuda() &&
-      nvrtc::jiterator_for(device) == nullptr) {
+  const Definition* definition = pass.formula().definition;
+  if (backend == Backend::cuda && definition != nullptr && definition->cuda == nullptr &&
+      !built_with_cuda() && nvrtc::jiterator_for(device) == nullptr) {
     fail_without_cuda(pass.formula().op);
   }
   const int count = pass.routine->result_count();
