@@ -18,7 +18,15 @@ def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the exhaustive and huge tests")
 
 
+def _needs_a_gpu(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    return "cuda" in (parameters.get("device"), parameters.get("backend"))
+
+
 def pytest_collection_modifyitems(config, items):
+    if not torch.cuda.is_available():  # Thousands of skips would hide the few that matter.
+        config.hook.pytest_deselected(items=list(filter(_needs_a_gpu, items)))
+        items[:] = [item for item in items if not _needs_a_gpu(item)]
     for item in items:
         if "full" in item.keywords and not config.getoption("--full"):
             item.add_marker(pytest.mark.skip(reason="exhaustive: run `make test-full`"))
@@ -36,8 +44,6 @@ def op(request):
 
 
 def _cuda():
-    if not torch.cuda.is_available():
-        pytest.skip("there is no GPU")
     if not _C.built_with_cuda():
         pytest.skip("myops was built without CUDA")
     return "cuda"

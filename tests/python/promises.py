@@ -11,6 +11,11 @@ from myops._library import PACKAGE
 
 STORED = Path(__file__).parents[1] / "stored"
 SNAPSHOT = STORED / "interface.txt"
+# The other headers are the engine's own.
+PUBLIC_HEADERS = (
+    *("myops.h", "api/*.h", "operators/*.h", "runtime/capability.h", "runtime/writes.h"),
+    *("activations/*.h", "formula/formula.h", "formula/custom_gradient.h"),
+)
 
 
 def describe(name, function):
@@ -29,8 +34,8 @@ def interface():
                 lines.update(describe(f"{module.__name__}.{name}", member))
     lines.update(
         f"#include <{header.relative_to(PACKAGE / 'include')}>"
-        for pattern in ("*.h", "*.cuh")
-        for header in (PACKAGE / "include").rglob(pattern)
+        for pattern in PUBLIC_HEADERS
+        for header in (PACKAGE / "include/myops").glob(pattern)
     )
     for header in (PACKAGE / "include/myops/operators").glob("*.h"):
         declared = r"^inline (at::Tensor .*\)) \{$|^  (\w+Options\((?!const Other).*?\)) "

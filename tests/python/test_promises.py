@@ -4,10 +4,12 @@ import sys
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 import myops
 from callers import build_formulas, run
 from checks import assert_near, needs_torchscript
+from layers import eager_anti_aliased
 from promises import SNAPSHOT, STORED, interface
 from table import BY_NAME, Everything
 
@@ -108,3 +110,51 @@ except ImportError as error:
 """
     printed = run(sys.executable, "-c", script, STORED / "defined_module.pt")
     assert "names stored::ricker, and does not carry its formula. Define it" in printed
+
+
+def pulse(x, gain=1.5):
+    """The formula in format2/. Its step has the slope 1 / (1 + |v|)^2."""
+    v = x - 0.25
+    smooth = v / (1 + v.abs())
+    return (smooth + ((v > 0).to(v.dtype) - smooth).detach()) * torch.tanh(gain * x) + F.silu(x)
+
+
+def check_value_and_gradient(stored, reference):
+    x, wide = X.clone().requires_grad_(), X.double().requires_grad_()
+    actual, expected = stored(x), reference(wide)
+    assert_near(actual, expected)
+    assert_near(*torch.autograd.grad([actual.sum(), expected.sum()], [x, wide]))
+
+
+def test_stored_lineages_and_formula_text():
+    gaussian = BY_NAME["gaussian"].reference
+    formulas = [lambda x, p: gaussian(x, 0.25, p), lambda x, p: torch.tanh(x * p), pulse]
+    check_stored_gradients("format2/gradients.pt2", formulas)
+
+
+@pytest.mark.parametrize(
+    ("file", "reference"),
+    [
+        ("carried.pt", lambda x: pulse(x, P)),
+        ("converted.pt", lambda x: F.softsign(F.elu(x, 0.5).tanh())),
+    ],
+)
+def test_stored_modules_that_carry_a_formula_or_were_converted(file, reference):
+    check_value_and_gradient(torch.load(STORED / "format2" / file, weights_only=False), reference)
+
+
+@needs_torchscript
+def test_stored_layers():
+    def reference(x):
+        features = BY_NAME["gaussian"].reference(x, 0.25, 0.5)
+        gate, up = F.linear(features, X[:2].double(), P[:2].double()).unbind(1)
+        snake = eager_anti_aliased(BY_NAME["snake"].reference, 1)
+        return snake((F.silu(gate) * up).view(1, 1, -1), 1.5, 1.5)
+
+    check_value_and_gradient(torch.jit.load(STORED / "format2/layers.pt"), reference)
+
+
+@pytest.mark.build
+def test_a_stored_header_that_myops_wrote(tmp_path):
+    torch.ops.load_library(build_formulas(tmp_path, "stored_header", STORED / "format2/pulse.h"))
+    check_value_and_gradient(torch.ops.stored_header.pulse, pulse)
