@@ -60,9 +60,13 @@ set_source_files_properties(csrc/detection/roi_align/cpu.cpp PROPERTIES
 add_group(graph
   formula/derivative.cpp
   formula/graph.cpp
-  formula/header.cpp
   formula/laplacian.cpp
+  formula/lineage.cpp
+  formula/lower.cpp
+  formula/repair.cpp
+  formula/source.cpp
   formula/text.cpp
+  generator/loops.cpp
   pointwise/evaluator/schedule.cpp
   pointwise/execution/domain.cpp
   pointwise/execution/formula.cpp
@@ -94,7 +98,7 @@ add_group(execution
   pointwise/cuda/grid.cpp
   pointwise/cuda/partial_sums.cpp
   pointwise/cuda/run.cpp
-  pointwise/execution/backend.cpp
+  pointwise/execution/compute.cpp
   pointwise/execution/decompose.cpp
   pointwise/execution/jit.cpp
   pointwise/execution/job.cpp
@@ -136,7 +140,6 @@ _myops_add_formulas(myops myops ${MYOPS_HAS_CUDA} ACCESSOR catalogue_definitions
   INTERFACE "${PROJECT_BINARY_DIR}/generated/myops/operators" HEADERS ${MYOPS_FORMULAS})
 _myops_add_formulas(myops rpn OFF ACCESSOR rpn_definitions HEADERS
   csrc/detection/rpn_inv_normalize/formula.h csrc/detection/rpn_inv_normalize/accumulate.h)
-target_compile_definitions(myops PRIVATE MYOPS_BUILDING_CATALOGUE)
 target_link_libraries(myops PRIVATE myops::torch_cpu ${CMAKE_DL_LIBS} INTERFACE myops::torch)
 target_link_options(myops PRIVATE "LINKER:--no-undefined" "LINKER:-z,nodelete")
 _myops_keep_linked(myops)
@@ -170,6 +173,8 @@ install(DIRECTORY csrc/ "${PROJECT_BINARY_DIR}/generated/myops/" DESTINATION inc
         FILES_MATCHING PATTERN "*.h" PATTERN "*.cuh"
         REGEX "/csrc/(python|detection|pointwise/(autograd|dispatch|execution|nvrtc|schemas))$" EXCLUDE
         REGEX "/csrc/layers/(activated_linear|laplacian|packed|[a-z]+\\.h)$" EXCLUDE)
+# Users' builds compile the generator for their own host.
+install(DIRECTORY csrc/formula csrc/generator DESTINATION include/myops FILES_MATCHING PATTERN "*.cpp")
 install(FILES
   "${PROJECT_BINARY_DIR}/myopsConfig.cmake" "${PROJECT_BINARY_DIR}/myopsConfigVersion.cmake"
   cmake/myopsActivations.cmake cmake/myopsKernels.cmake cmake/myopsListStructs.cmake

@@ -7,26 +7,50 @@
 
 include("${CMAKE_CURRENT_LIST_DIR}/myopsKernels.cmake")
 
-# An object library that reads the formulas as `target` does. Its objects are never linked.
-function(_myops_add_reader reader target)
-  cmake_parse_arguments(PARSE_ARGV 2 given "" "" "SOURCES;OPTIONS")
-  add_library(${reader} OBJECT EXCLUDE_FROM_ALL ${given_SOURCES})
+# Makes `reader` see the formulas as `target` does.
+function(_myops_read_as reader target)
   target_include_directories(${reader} PRIVATE "$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>")
   target_compile_definitions(${reader} PRIVATE "$<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>")
   target_compile_options(${reader} PRIVATE
-    "$<TARGET_PROPERTY:${target},COMPILE_OPTIONS>" -w -fno-lto ${given_OPTIONS})
+    "$<TARGET_PROPERTY:${target},COMPILE_OPTIONS>" -w -fno-lto -O0 ${ARGN})
   target_compile_features(${reader} PRIVATE cxx_std_20)
   set_target_properties(${reader} PROPERTIES UNITY_BUILD OFF CXX_SCAN_FOR_MODULES OFF
     COMPILE_WARNING_AS_ERROR OFF INTERPROCEDURAL_OPTIMIZATION OFF EXPORT_COMPILE_COMMANDS OFF
     CXX_CLANG_TIDY "")
 endfunction()
 
+# Builds the generator, with the `source` that reads the formulas, for this machine. Sets `program`.
+function(_myops_add_generator name target source)
+  set(main "${CMAKE_BINARY_DIR}/myops_generator.cpp")
+  file(CONFIGURE OUTPUT "${main}" CONTENT "#include <myops/generator/main.cpp>\n")
+  if(CMAKE_CROSSCOMPILING)
+    find_program(MYOPS_HOST_CXX NAMES c++ g++ clang++ REQUIRED NO_CMAKE_FIND_ROOT_PATH
+                 DOC "A C++20 compiler for the machine that builds")
+    set(path "${CMAKE_CURRENT_BINARY_DIR}/${name}")
+    add_custom_command(OUTPUT "${path}" VERBATIM COMMAND_EXPAND_LISTS
+      COMMAND "${MYOPS_HOST_CXX}" -std=c++20 -w -MD -MF "${path}.d" -o "${path}"
+              -include "${main}" "${source}"
+              "-I$<JOIN:$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>,;-I>"
+              "-D$<JOIN:MYOPS_ON_HOST$<SEMICOLON>$<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>,;-D>"
+      DEPENDS "${source}" DEPFILE "${path}.d" COMMENT "Building ${name} for this machine")
+    set(program "${path}" PARENT_SCOPE)
+    return()
+  endif()
+  if(NOT TARGET myops_generator)
+    add_library(myops_generator OBJECT EXCLUDE_FROM_ALL "${main}")
+    _myops_read_as(myops_generator ${target})
+  endif()
+  add_executable(${name} EXCLUDE_FROM_ALL "${source}" $<TARGET_OBJECTS:myops_generator>)
+  _myops_read_as(${name} ${target})
+  set(program ${name} PARENT_SCOPE)
+endfunction()
+
 # Adds the formulas in the HEADERS to `target`, and writes their C++ interface into the folder
 # INTERFACE, if one is given. Their definitions are returned by a function named ACCESSOR or, if
 # there is none, registered in `library` when the target is loaded.
 #
-# The compiler reads the headers during the build: it preprocesses each, myopsListStructs.cmake
-# lists their structs, it states the facts of those, and myopsWriteSources.cmake writes the rest.
+# During the build, the compiler preprocesses each header, and myopsListStructs.cmake lists their
+# structs. The generator runs those and writes their loops, and myopsWriteSources.cmake the rest.
 function(_myops_add_formulas target library with_cuda)
   cmake_parse_arguments(PARSE_ARGV 3 given "" "ACCESSOR;INTERFACE" HEADERS)
   set(sources "${CMAKE_CURRENT_BINARY_DIR}/${target}_sources")
@@ -34,7 +58,8 @@ function(_myops_add_formulas target library with_cuda)
   set(headers "")
   set(stems "")
   set(texts "")
-  set(written "${sources}/${library}_definitions.cpp" "${sources}/${library}_table.h")
+  set(written "${sources}/${library}_definitions.cpp" "${sources}/${library}_table.h"
+      "${sources}/${library}_definitions.h" "${sources}/${library}_facts.json")
   if(given_INTERFACE)
     list(APPEND written "${given_INTERFACE}/${library}.h")
   endif()
@@ -48,16 +73,16 @@ function(_myops_add_formulas target library with_cuda)
     list(APPEND headers "${header}")
     list(APPEND stems ${stem})
     list(APPEND texts "${sources}/${stem}.text.cpp")
-    list(APPEND written "${sources}/${stem}.formulas.h")
+    list(APPEND written "${sources}/${stem}.loops.h")
     file(CONFIGURE OUTPUT "${sources}/${stem}.text.cpp" @ONLY CONTENT
       "#include <myops/formula/formula.h>\nmyops_header_begins;\n#include \"@header@\"\n")
 
-    set(include "#include \"${stem}.formulas.h\"\n")
+    set(include "#include \"${stem}.loops.h\"\n")
     _myops_add_for_each_isa(${target} ${stem}
-      "${include}#include <myops/pointwise/cpu/loop.h>\nMYOPS_FOR_EACH_FORMULA(MYOPS_DEFINE_CPU_KERNELS)")
+      "${include}#include <myops/pointwise/cpu/loop.h>\nMYOPS_FOR_EACH_ROUTINE(MYOPS_DEFINE_CPU_LOOPS)")
     if(with_cuda)
       file(CONFIGURE OUTPUT "${sources}/${stem}.cu" @ONLY CONTENT
-        "@include@#include <myops/pointwise/cuda/kernel.cuh>\nMYOPS_FOR_EACH_FORMULA(MYOPS_DEFINE_CUDA_KERNELS)\n")
+        "@include@#include <myops/layers/kernel.cuh>\nMYOPS_FOR_EACH_ROUTINE(MYOPS_DEFINE_ALL_CUDA_KERNELS)\n")
       set_source_files_properties("${sources}/${stem}.cu" PROPERTIES
         COMPILE_OPTIONS "${MYOPS_CUDA_FLAGS}")
       target_sources(${target} PRIVATE "${sources}/${stem}.cu")
@@ -79,23 +104,24 @@ function(_myops_add_formulas target library with_cuda)
   file(CONFIGURE OUTPUT "${settings}" @ONLY CONTENT "@content@")
 
   set(reader ${target}_${library})
-  _myops_add_reader(${reader}_text ${target} SOURCES ${texts} OPTIONS -E)
-  add_custom_command(OUTPUT "${sources}/${library}_facts.cpp" VERBATIM
+  add_library(${reader}_text OBJECT EXCLUDE_FROM_ALL ${texts})
+  _myops_read_as(${reader}_text ${target} -E)
+  add_custom_command(OUTPUT "${sources}/${library}_reader.cpp" VERBATIM
     COMMAND "${CMAKE_COMMAND}" "-DSETTINGS=${settings}" "-DTEXTS=$<TARGET_OBJECTS:${reader}_text>"
             -P "${scripts}/myopsListStructs.cmake"
     DEPENDS ${reader}_text "$<TARGET_OBJECTS:${reader}_text>" "${settings}"
             "${scripts}/myopsListStructs.cmake"
     COMMENT "Listing the formulas of ${library}")
-  _myops_add_reader(${reader}_facts ${target} SOURCES "${sources}/${library}_facts.cpp")
-  add_custom_command(OUTPUT "${sources}/${library}_facts.json" BYPRODUCTS ${written} VERBATIM
-    COMMAND "${CMAKE_COMMAND}" "-DSETTINGS=${settings}" "-DOBJECT=$<TARGET_OBJECTS:${reader}_facts>"
-            -P "${scripts}/myopsWriteSources.cmake"
-    DEPENDS ${reader}_facts "$<TARGET_OBJECTS:${reader}_facts>" "${settings}"
-            "${scripts}/myopsWriteSources.cmake" "${scripts}/operator.h.in"
-            "${scripts}/definitions.cpp.in"
+  _myops_add_generator(${reader}_generator ${target} "${sources}/${library}_reader.cpp")
+  add_custom_command(OUTPUT "${sources}/${library}.stamp" BYPRODUCTS ${written} VERBATIM
+    COMMAND ${program} "${sources}" ${library} ${stems}
+    COMMAND "${CMAKE_COMMAND}" "-DSETTINGS=${settings}" -P "${scripts}/myopsWriteSources.cmake"
+    COMMAND "${CMAKE_COMMAND}" -E touch "${sources}/${library}.stamp"
+    DEPENDS ${program} "${settings}" "${scripts}/myopsWriteSources.cmake"
+            "${scripts}/operator.h.in" "${scripts}/definitions.cpp.in"
     COMMENT "Writing the sources of ${library}")
   target_sources(${target} PRIVATE
-    "${sources}/${library}_facts.json" "${sources}/${library}_definitions.cpp")
+    "${sources}/${library}.stamp" "${sources}/${library}_definitions.cpp")
   target_compile_features(${target} PUBLIC cxx_std_20)
   set_target_properties(${target} PROPERTIES
     CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON CXX_SCAN_FOR_MODULES OFF)
@@ -135,8 +161,7 @@ function(myops_add_activations target)
   _myops_add_formulas(${target} ${given_NAMESPACE} ${with_cuda}
     INTERFACE "${include}/${given_NAMESPACE}" HEADERS ${given_FORMULAS})
   target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${include}>")
-  # A mistake in a formula would otherwise be reported once for each of its number types. This many
-  # contexts are enough to show the formula's own line.
+  # This many contexts are enough to show a mistake's line in its formula.
   set(contexts "$<IF:$<CXX_COMPILER_ID:Clang>,1,2>")
   target_compile_options(${target} PRIVATE
     "$<$<COMPILE_LANGUAGE:CXX>:-Wfatal-errors;-ftemplate-backtrace-limit=${contexts}>")

@@ -1,7 +1,7 @@
 # A script: cmake -DSETTINGS=<file> -DTEXTS=<each header, preprocessed> -P <this file>
 #
 # C++ cannot list a header's types, so this finds the names of those that mention `signature`, in
-# text that the preprocessor has cleaned. It writes a source in which the compiler reads the rest.
+# text that the preprocessor has cleaned. It writes the generator's source that reads them.
 cmake_minimum_required(VERSION 3.25)
 include("${SETTINGS}")
 
@@ -58,12 +58,12 @@ foreach(header stem IN ZIP_LISTS headers stems)
   list_structs("${text}")
   string(APPEND includes "#include \"${header}\"\n")
   foreach(struct IN LISTS found)
-    string(APPEND calls "  myops::pointwise::facts::state<${struct}>(text, ${index}, \"${struct}\");\n")
+    string(APPEND calls "  read<${struct}>(structs, ${index}, \"${struct}\");\n")
   endforeach()
   math(EXPR index "${index} + 1")
 endforeach()
-file(WRITE "${sources}/${library}_facts.cpp" "${includes}#include <myops/pointwise/facts.h>
+file(WRITE "${sources}/${library}_reader.cpp" "${includes}#include <myops/generator/read.h>
 
-[[gnu::used]] constexpr auto kFacts = myops::pointwise::facts::gather<[](auto& text) {
-${calls}}>();
+void myops::generator::read_headers([[maybe_unused]] std::vector<Struct>& structs) {
+${calls}}
 ")

@@ -1,7 +1,7 @@
-# A script: cmake -DSETTINGS=<file> -DOBJECT=<the compiled facts> -P <this file>
+# A script: cmake -DSETTINGS=<file> -P <this file>
 #
-# Writes what depends on the formulas' names: their C++ interface, their definitions, and a list of
-# them for the sources of their loops. csrc/pointwise/facts.h makes the JSON that it reads.
+# Writes what depends on the formulas' names: their C++ interface, their registration, and a list
+# of them for the tests. The generator makes the JSON that it reads.
 cmake_minimum_required(VERSION 3.25)
 include("${SETTINGS}")
 
@@ -69,11 +69,10 @@ function(write_interface formula path)
   configure_file("${CMAKE_CURRENT_LIST_DIR}/operator.h.in" "${path}" @ONLY)
 endfunction()
 
-file(STRINGS "${OBJECT}" facts REGEX "^myops-facts\\[" ENCODING UTF-8 LIMIT_COUNT 1)
-string(REGEX REPLACE "^myops-facts(.*[[}]),?null\\]$" "\\1]" facts "${facts}")
+file(READ "${sources}/${library}_facts.json" facts)
 string(JSON count LENGTH "${facts}")
 
-foreach(part includes definitions rows names umbrella)
+foreach(part includes rows names umbrella)
   set(${part} "")
 endforeach()
 set(index 0)
@@ -87,8 +86,7 @@ while(index LESS count)
   endif()
   list(APPEND names ${name})
   string(REGEX REPLACE ".*::" "" class "${struct}")
-  string(APPEND structs_${header} " X(${struct});")
-  string(APPEND definitions "    myops::pointwise::describe<${struct}>(),\n")
+  set(has_formula_${header} ON)
   string(APPEND rows " X(${name}, ${class})")
   if(interface)
     write_interface("${formula}" "${interface}/${name}_operator.h")
@@ -99,14 +97,11 @@ endwhile()
 
 set(index 0)
 foreach(header stem IN ZIP_LISTS headers stems)
-  if(NOT structs_${index})
+  if(NOT has_formula_${index})
     message(FATAL_ERROR "${header} must hold a struct with a member such as\n"
                         "  static constexpr auto signature = \"ricker(x; width=1)\";")
   endif()
-  set(structs "${structs_${index}}")
-  file(CONFIGURE OUTPUT "${sources}/${stem}.formulas.h" @ONLY
-       CONTENT "#include \"@header@\"\n#define MYOPS_FOR_EACH_FORMULA(X)@structs@\n")
-  string(APPEND includes "#include \"${header}\"\n")
+  string(APPEND includes "#include \"${header}\"\n#include \"${stem}.loops.h\"\n")
   math(EXPR index "${index} + 1")
 endforeach()
 
@@ -118,5 +113,5 @@ if(interface)
 endif()
 file(CONFIGURE OUTPUT "${sources}/${library}_table.h" @ONLY
      CONTENT "#pragma once\n@includes@#define MYOPS_FOR_EACH_OPERATOR(X)@rows@\n")
+set(prefix ${library}_)
 configure_file("${CMAKE_CURRENT_LIST_DIR}/definitions.cpp.in" "${sources}/${library}_definitions.cpp" @ONLY)
-file(WRITE "${sources}/${library}_facts.json" "${facts}\n")

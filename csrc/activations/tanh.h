@@ -11,7 +11,7 @@ struct Tanh {
   MYOPS_INLINE static auto apply(auto x) { return tanh(x); }
 
   struct Slope {
-    MYOPS_INLINE static auto apply(auto y) { return formula::TanhOf::slope(y, y); }
+    MYOPS_INLINE static auto apply(auto y) { return (1 - y) * (1 + y); }
   };
 };
 

@@ -11,7 +11,7 @@ at::Tensor invoke_wide(const Operator& op, c10::ArrayRef<Parameter> arguments, W
                        const at::Tensor& out) {
   if (writes == Writes::out) {
     const at::Tensor result = invoke(op, arguments);
-    TORCH_CHECK(at::canCast(result.scalar_type(), out.scalar_type()), op.formula().op,
+    TORCH_CHECK(at::canCast(result.scalar_type(), out.scalar_type()), op.qualified_name,
                 ": out cannot hold a result of type ", result.scalar_type());
     return out.resize_as_(result).copy_(result);
   }
@@ -19,8 +19,8 @@ at::Tensor invoke_wide(const Operator& op, c10::ArrayRef<Parameter> arguments, W
   for (int i = op.signature.inputs; i < op.signature.size; ++i) {
     if (!tensors[i].value.isScalar()) continue;
     const double number = tensors[i].value.toScalar().toDouble();
-    TORCH_CHECK_VALUE(std::isfinite(number), op.formula().op, ": ", op.formula().name_of(i),
-                      " must be finite, but got ", number);
+    TORCH_CHECK_VALUE(std::isfinite(number), op.qualified_name, ": ",
+                      op.signature.arguments[i].name, " must be finite, but got ", number);
     tensors[i] = at::scalar_tensor(number, at::kDouble);
   }
   return invoke(op, tensors, writes);
@@ -34,13 +34,13 @@ const Operator& find_operator(std::string_view name) {
   return *op;
 }
 
-const std::string& qualified_name_of(const Operator& op) { return op.formula().op; }
+const std::string& qualified_name_of(const Operator& op) { return op.qualified_name; }
 
 std::vector<std::string> formula_keys() { return Formula::keys(); }
 
 at::Tensor invoke(const Operator& op, c10::ArrayRef<Parameter> arguments, Writes writes,
                   const at::Tensor& out) {
-  TORCH_CHECK(std::ssize(arguments) == op.signature.size, op.formula().op, " takes ",
+  TORCH_CHECK(std::ssize(arguments) == op.signature.size, op.qualified_name, " takes ",
               op.signature.size, " arguments, but got ", arguments.size());
   bool tensors = false;
   bool numbers = false;

@@ -1,76 +1,41 @@
 #include <myops/detection/linear.h>
-#include <myops/runtime/torch_private.h>
+#include <myops/runtime/backward_node.h>
 
 namespace myops::detection {
 namespace {
 
-using torch::autograd::variable_list;
 using torch::jit::Stack;
 
-Stack arguments_of(const LinearMap& map, const at::Tensor& boxes) {
-  Stack arguments;
-  if (boxes.defined()) arguments.emplace_back(boxes);
+at::Tensor apply_map(const LinearMap& map, const at::Tensor& x) {
+  if (!x.defined()) return {};
+  Stack arguments{x};
+  if (map.boxes.defined()) arguments.emplace_back(map.boxes);
   arguments.insert(arguments.end(), map.leading.begin(), map.leading.end());
   arguments.insert(arguments.end(), map.sizes.begin(), map.sizes.end());
   arguments.insert(arguments.end(), map.trailing.begin(), map.trailing.end());
-  return arguments;
-}
-
-at::Tensor apply_map(const char* op, const at::Tensor& x, Stack arguments) {
-  if (!x.defined()) return {};
-  arguments.emplace(arguments.begin(), x);
-  c10::Dispatcher::singleton().findSchemaOrThrow(op, "").callBoxed(arguments);
+  c10::Dispatcher::singleton().findSchemaOrThrow(map.op, "").callBoxed(arguments);
   return arguments.back().toTensor();
 }
 
-class LinearBackward : public torch::autograd::Node {
- public:
-  LinearBackward(const char* name, LinearMap map, const at::Tensor& input)
-      : Node(torch::autograd::collect_next_edges(input)),
-        name_(name),
-        map_(std::move(map)),
-        boxes_(std::exchange(map_.boxes, {}), /*is_output=*/false) {}
+// Its node keeps the map's boxes and sizes.
+struct LinearRule {
+  [[nodiscard]] std::string name() const { return node_name; }
 
-  std::string name() const override { return name_; }
-
-  void release_variables() override {
-    const std::scoped_lock lock(mutex_);
-    boxes_.reset_data();
-  }
-
-  void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& args) const override {
-    args.collect(std::string(map_.op));
-    args.collect(boxes_, /*is_output=*/false);
-    args.collect(map_.sizes);
-    for (const Stack* constants : {&map_.leading, &map_.trailing}) {
+  void collect(torch::dynamo::autograd::CompiledNodeArgs& args) const {
+    args.collect(std::string(map.op));
+    for (const Stack* constants : {&map.leading, &map.trailing}) {
       for (const c10::IValue& constant : *constants) args.collect(constant, /*nested=*/true);
     }
   }
 
-  variable_list apply_with_saved(const variable_list& incoming,
-                                 torch::dynamo::autograd::SwapSavedVariables& saved) override {
-    saved.before(boxes_);
-    saved.before(map_.sizes);
-    const auto backward = [op = map_.op](const variable_list& gradients, const Stack& arguments) {
-      return variable_list{apply_map(op, gradients[0], arguments)};
-    };
-    variable_list results =
-        trace_backward(*this, saved, backward, incoming, arguments_of(map_, boxes_.unpack()));
-    saved.after(boxes_);
-    saved.after(map_.sizes);
-    return results;
+  [[nodiscard]] variable_list backward(const variable_list& incoming,
+                                       const BackwardContext& context) const {
+    return {apply_map({map.op, context.tensors[0], map.leading, context.sizes, map.trailing},
+                      incoming[0])};
   }
 
- protected:
-  variable_list apply(variable_list&& incoming) override {
-    const std::scoped_lock lock(mutex_);
-    return {apply_map(map_.op, incoming[0], arguments_of(map_, boxes_.unpack()))};
-  }
-
- private:
-  const char* name_;
-  LinearMap map_;
-  torch::autograd::SavedVariable boxes_;
+  const char* node_name;
+  LinearMap map;
 };
 
 bool needs_history(const at::Tensor& tensor) {
@@ -97,14 +62,16 @@ void run_linear(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack& 
   const auto [name, forward, transposed] = describe(arguments);
   const at::Tensor& result = stack.back().toTensor();
   if (needs_history(input)) {
-    const NodePointer node = make_node<LinearBackward>(name, transposed, input);
+    const LinearRule rule{name, {transposed.op, {}, transposed.leading, {}, transposed.trailing}};
+    const auto node = make_node<BackwardNode<LinearRule>>(
+        torch::autograd::collect_next_edges(input), rule, transposed.sizes);
+    node->save(transposed.boxes);
     torch::autograd::set_history(result, node);
-    announce_node(node);
+    announce_node<NodePointer>(node);
   }
   if (torch::autograd::isFwGradDefined(input)) {
-    result._set_fw_grad(
-        apply_map(forward.op, input._fw_grad(0), arguments_of(forward, forward.boxes)), 0,
-        /*is_inplace_op=*/false);
+    result._set_fw_grad(apply_map(forward, input._fw_grad(0)), 0,
+                        /*is_inplace_op=*/false);
   }
 }
 

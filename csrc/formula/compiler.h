@@ -1,5 +1,7 @@
 #pragma once
 
+#include <type_traits>
+
 // Code that is compiled once for each instruction set lives in a namespace of that name, so the
 // linker cannot give a baseline caller the AVX-512 copy of an inline function.
 #ifndef MYOPS_ISA
@@ -37,12 +39,14 @@
 #define MYOPS_INLINE_LAMBDA
 #endif
 
-// For the type that a formula's comparisons give.
-#define MYOPS_REFUSE_BRANCHING                                                                \
-  template <bool kNever = false>                                                              \
-  explicit operator bool() const {                                                            \
-    static_assert(kNever, "myops: a formula cannot branch on a value. Use where(), & and |"); \
-    return false;                                                                             \
-  }
-
 #define MYOPS_API __attribute__((visibility("default")))
+
+namespace myops::inline MYOPS_ISA::math {
+
+template <class T>
+concept Literal = std::is_arithmetic_v<T>;
+
+inline constexpr double kInfinity = __builtin_huge_val();
+inline constexpr double kNaN = __builtin_nan("");
+
+}  // namespace myops::inline MYOPS_ISA::math

@@ -1,41 +1,32 @@
-#include <myops/formula/change.h>
+#include <myops/formula/custom_gradient.h>
 #include <myops/formula/derivative.h>
+#include <myops/formula/differential.h>
+#include <myops/formula/errors.h>
 #include <myops/formula/functions.h>
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 namespace myops::formula {
 namespace {
 
 // In more arguments than this, forward mode is not worth trying.
-constexpr size_t kMostForwardDirections = 4;
+constexpr size_t kMostForwardDirections = 5;
 
-Symbol symbol_at(int step) {
-  Symbol symbol;
-  symbol.step = step;
-  return symbol;
+// Of the primitive in that row, at x, where its value is y.
+Symbol slope_of(int row, [[maybe_unused]] Symbol x, [[maybe_unused]] Symbol y) {
+#define MYOPS_SLOPE(name, ulps, derivative, ...) \
+  if (row == rows::name) return derivative;
+  MYOPS_FOR_EACH_PRIMITIVE(MYOPS_SLOPE)
+#undef MYOPS_SLOPE
+  fail("myops: there is no such primitive");
 }
 
-// -1 if the primitive passes no gradient.
-template <class Primitive>
-int record_slope(int x, int y) {
-  auto slope = Primitive::slope(symbol_at(x), symbol_at(y));
-  if constexpr (tangent::IsZero<decltype(slope)>) {
-    return -1;
-  } else {
-    return slope.step;
-  }
-}
-
-template <class... Primitives>
-constexpr auto slope_recorders(PrimitiveList<Primitives...> /*all*/) {
-  return std::array{record_slope<Primitives>...};
-}
-
-// One derivative in the making. The steps that read no factor are the *core*: the formula and its
-// partial derivatives. Keeping factors out of the core lets each order share the one before it, and
-// lets a limit at infinity be found before the product with a gradient that may have overflowed.
+// One derivative in the making. The steps that read no factor are its *coefficients*: the formula
+// and its partial derivatives. Keeping factors out of them lets each order share the one before it,
+// and lets a limit at infinity be found before the product with a gradient that may have
+// overflowed. A step's derivative has that step's zero_absorbs, and that last product has none.
 class Differentiation {
  public:
   Differentiation(const Graph& graph, Arguments arguments)
@@ -44,50 +35,50 @@ class Differentiation {
         arguments_(arguments),
         places_(recording_.add(graph)),
         in_rule_(graph.steps_in_rules()),
-        in_core_(steps_.size()),
+        is_coefficient_(downstream_of(graph,
+                                      [&](const Step& step) {
+                                        return step.operation == Operation::argument &&
+                                               position_of(step) >= arguments.arity;
+                                      })),
         is_linear_(has_linear_rules(graph)) {
+    is_coefficient_.flip();
     for (size_t i = 0; i < steps_.size(); ++i) {
-      const Step& step = steps_[i];
-      if (step.operation == Operation::argument) step_of_argument_[position_of(step)] = i;
-      in_core_[i] =
-          step.operation == Operation::argument
-              ? position_of(step) < arguments.arity
-              : std::ranges::all_of(
-                    operands_of(step), [&](int read) { return read < 0 || in_core_[read]; });
+      if (steps_[i].operation == Operation::argument) step_of_argument_[position_of(steps_[i])] = i;
     }
   }
 
-  Graph backward(std::span<const int> wanted, std::span<const int> given, bool forward_in_core) {
+  Graph backward(std::span<const int> wanted, std::span<const int> given, bool in_forward_mode) {
     Row gradients(steps_.size());
     for (size_t i = 0; i < given.size(); ++i) {
-      Change& gradient = gradients[graph_.results()[given[i]]];
-      gradient = changes_.plus(gradient, {argument(arguments_.count + i).step});
+      Differential& gradient = gradients[graph_.results()[given[i]]];
+      gradient = differentials_.plus(gradient, {argument(arguments_.count + i).step});
     }
-    pull(gradients, /*through_core=*/false);
+    pull(gradients, /*in_coefficients=*/false);
     std::vector<int> reached;
     for (size_t i = 0; i < steps_.size(); ++i) {
-      if (in_core_[i] && !gradients[i].is_zero()) reached.push_back(i);
+      if (is_coefficient_[i] && !gradients[i].is_zero()) reached.push_back(i);
     }
 
     Row slopes;
-    const bool reverse_from_one = is_linear_ && !forward_in_core && reached.size() == 1;
+    const bool reverse_from_one = is_linear_ && !in_forward_mode && reached.size() == 1;
     if (reverse_from_one) {
       slopes.resize(steps_.size());
-      slopes[reached[0]] = Changes::one();
-      pull(slopes, /*through_core=*/true);
-    } else if (!forward_in_core) {
-      pull(gradients, /*through_core=*/true);
+      slopes[reached[0]] = Differentials::one();
+      pull(slopes, /*in_coefficients=*/true);
+    } else if (!in_forward_mode) {
+      pull(gradients, /*in_coefficients=*/true);
     }
 
     Row results;
     for (const int position : wanted) {
-      Change& result = results.emplace_back(at_argument(gradients, position));
+      Differential& result = results.emplace_back(at_argument(gradients, position));
       if (position >= arguments_.arity) continue;
       if (reverse_from_one) result = product(gradients[reached[0]], at_argument(slopes, position));
-      if (!forward_in_core) continue;
+      if (!in_forward_mode) continue;
       result = {};
       slopes = slopes_in(position);
-      for (const int i : reached) result = changes_.plus(result, product(gradients[i], slopes[i]));
+      for (const int i : reached)
+        result = differentials_.plus(result, product(gradients[i], slopes[i]));
     }
     return finish(results);
   }
@@ -100,31 +91,31 @@ class Differentiation {
     const auto is_own = [&](int position) { return position < arguments_.arity; };
     if (is_linear_ && std::ranges::count_if(seeded, is_own) == 1) {
       const int position = *std::ranges::find_if(seeded, is_own);
-      const Change tangent = at_argument(tangents, position);
+      const Differential tangent = at_argument(tangents, position);
       const Row slopes = slopes_in(position);
       for (size_t i = 0; i < steps_.size(); ++i) {
-        if (in_core_[i]) tangents[i] = product(tangent, slopes[i]);
+        if (is_coefficient_[i]) tangents[i] = product(tangent, slopes[i]);
       }
     } else {
-      push(tangents, /*through_core=*/true);
+      push(tangents, /*in_coefficients=*/true);
     }
-    push(tangents, /*through_core=*/false);
+    push(tangents, /*in_coefficients=*/false);
     return finish(at_results(tangents));
   }
 
   Graph partial(int position) { return finish(at_results(slopes_in(position))); }
 
  private:
-  using Row = std::vector<Change>;  // One for each step, unless it is for each result.
+  using Row = std::vector<Differential>;  // One for each step, unless it is for each result.
 
-  void seed(Row& row, int position, Change change) const {
+  void seed(Row& row, int position, Differential term) const {
     const auto found = step_of_argument_.find(position);
-    if (found != step_of_argument_.end()) row[found->second] = change;
+    if (found != step_of_argument_.end()) row[found->second] = term;
   }
 
-  [[nodiscard]] Change at_argument(const Row& row, int position) const {
+  [[nodiscard]] Differential at_argument(const Row& row, int position) const {
     const auto found = step_of_argument_.find(position);
-    return found == step_of_argument_.end() ? Change{} : row[found->second];
+    return found == step_of_argument_.end() ? Differential{} : row[found->second];
   }
 
   [[nodiscard]] Row at_results(const Row& row) const {
@@ -135,138 +126,160 @@ class Differentiation {
 
   Graph finish(const Row& results) {
     std::vector<int> steps;
-    for (const Change result : results) steps.push_back(Changes::step_of(result));
+    for (const Differential result : results) steps.push_back(Differentials::step_of(result));
     return recording_.finish(steps);
   }
 
   // The slope's conditions are settled first, so that a NaN in the factor always gets through.
-  Change product(Change factor, Change slope) {
+  Differential product(Differential factor, Differential slope) {
     if (slope.is_zero()) return {};
-    return changes_.times(slope.negated ? -factor : factor, Changes::selected(slope).value);
+    return differentials_.times(slope.negated ? -factor : factor,
+                                Differentials::selected(slope).value);
   }
 
-  // Each core step's derivative in one argument.
+  // Each coefficient's derivative in one argument.
   Row slopes_in(int position) {
     Row slopes(steps_.size());
-    seed(slopes, position, Changes::one());
-    push(slopes, /*through_core=*/true);
+    seed(slopes, position, Differentials::one());
+    push(slopes, /*in_coefficients=*/true);
     return slopes;
   }
 
-  void push(Row& tangents, bool through_core) {
+  void push(Row& tangents, bool in_coefficients) {
     for (size_t i = 0; i < steps_.size(); ++i) {
-      if (in_core_[i] != through_core || in_rule_[i]) continue;
+      if (is_coefficient_[i] != in_coefficients || in_rule_[i]) continue;
       for_each_edge(i, [&](int operand, auto along) {
         if (tangents[operand].is_zero()) return;
-        tangents[i] = changes_.plus(tangents[i], along(tangents[operand]));
+        tangents[i] = differentials_.plus(tangents[i], along(tangents[operand]));
       });
     }
   }
 
-  void pull(Row& gradients, bool through_core) {
+  void pull(Row& gradients, bool in_coefficients) {
     for (auto i = std::ssize(steps_) - 1; i >= 0; --i) {
-      if (in_core_[i] != through_core || gradients[i].is_zero()) continue;
+      if (is_coefficient_[i] != in_coefficients || gradients[i].is_zero()) continue;
       for_each_edge(i, [&](int operand, auto along) {
         if (steps_[operand].operation == Operation::constant) return;
-        gradients[operand] = changes_.plus(gradients[operand], along(gradients[i]));
+        gradients[operand] = differentials_.plus(gradients[operand], along(gradients[i]));
       });
     }
   }
 
   // Calls `visit(operand, along)` for each operand that a gradient reaches. `along` multiplies a
-  // change by the step's derivative in that operand, which serves both modes.
+  // term by the step's derivative in that operand, which serves both modes.
   void for_each_edge(int index, auto visit) {
     const Step& step = steps_[index];
-    const Symbol a = symbol_at(step.a < 0 ? -1 : places_[step.a]);
-    const Symbol b = symbol_at(step.b < 0 ? -1 : places_[step.b]);
-    const Symbol y = symbol_at(places_[index]);
-    const auto unchanged = [](Change change) { return change; };
-    const auto times = [this](Change x, Symbol factor) { return changes_.times(x, factor.step); };
+    const Symbol a = Symbol::at(step.a < 0 ? -1 : places_[step.a]);
+    const Symbol b = Symbol::at(step.b < 0 ? -1 : places_[step.b]);
+    const Symbol y = Symbol::at(places_[index]);
+    const auto unchanged = [](Differential term) { return term; };
+    const auto times = [this](Differential x, Symbol factor) {
+      return differentials_.times(x, factor.step);
+    };
+    const ZeroAbsorbs as_the_step_does(step.zero_absorbs);
     switch (step.operation) {
       case Operation::primitive:
-        visit(step.a, [&](Change change) {
-          const int slope = slope_recorders(AllPrimitives{})[step.primitive](a.step, y.step);
-          return slope < 0 ? Change{} : changes_.times(change, slope);
+        visit(step.a, [&](Differential term) {
+          const Symbol slope = slope_of(step.primitive, a, y);
+          return recording_.is_constant(slope.step, 0) ? Differential{} : times(term, slope);
         });
         return;
       case Operation::add:
       case Operation::subtract:
         visit(step.a, unchanged);
         visit(step.b,
-              [&](Change change) { return step.operation == Operation::add ? change : -change; });
+              [&](Differential term) { return step.operation == Operation::add ? term : -term; });
         return;
       case Operation::multiply:
-        visit(step.a, [&](Change change) { return times(change, step.a == step.b ? b + b : b); });
-        if (step.a != step.b) visit(step.b, [&](Change change) { return times(change, a); });
+        visit(step.a, [&](Differential term) { return times(term, step.a == step.b ? b + b : b); });
+        if (step.a != step.b) visit(step.b, [&](Differential term) { return times(term, a); });
         return;
       case Operation::divide:  // Never squares b, which would overflow before the derivative does.
-        visit(step.a, [&](Change change) { return times(change, 1 / b); });
-        visit(step.b, [&](Change change) { return -times(times(change, 1 / b), y); });
+        visit(step.a, [&](Differential term) { return times(term, 1 / b); });
+        visit(step.b, [&](Differential term) { return -times(times(term, 1 / b), y); });
         return;
       case Operation::power:
-        visit(step.a, [&](Change change) { return times(change, pow_slope_in_base(a, b)); });
-        visit(step.b, [&](Change change) { return times(change, pow_slope_in_exponent(a, b, y)); });
+        visit(step.a, [&](Differential term) {
+          return times(term, where((b == 0) & (a == 0), 0, b * pow(a, b - 1)));
+        });
+        visit(step.b, [&](Differential term) {
+          return times(term, where((a == 0) & (b >= 0), 0, y * log(a)));
+        });
         return;
       case Operation::fmod:
         visit(step.a, unchanged);
-        visit(step.b, [&](Change change) { return -times(change, fmod_quotient(a, b, y)); });
+        visit(step.b, [&](Differential term) { return -times(term, round((a - y) / b)); });
         return;
       case Operation::maximum:
       case Operation::minimum: {
-        const auto share = [&](Change change, Symbol own, Symbol other) {
+        const auto share = [&](Differential term, Symbol own, Symbol other) {
           const auto loses = step.operation == Operation::maximum ? own < other : other < own;
-          return Changes::only_where(times(change, where(a == b, 0.5, 1)), (~loses).step);
+          return Differentials::only_where(times(term, where(a == b, 0.5, 1)), (~loses).step);
         };
-        visit(step.a, [&](Change change) { return share(change, a, b); });
-        visit(step.b, [&](Change change) { return share(change, b, a); });
+        visit(step.a, [&](Differential term) { return share(term, a, b); });
+        visit(step.b, [&](Differential term) { return share(term, b, a); });
         return;
       }
       case Operation::where: {
-        const Symbol::Condition chosen{places_[step.c]};
-        visit(step.a, [&](Change change) { return Changes::only_where(change, chosen.step); });
-        visit(step.b, [&](Change change) { return Changes::only_where(change, (~chosen).step); });
+        const Condition chosen{places_[step.c]};
+        visit(step.a,
+              [&](Differential term) { return Differentials::only_where(term, chosen.step); });
+        visit(step.b,
+              [&](Differential term) { return Differentials::only_where(term, (~chosen).step); });
         return;
       }
       case Operation::custom_gradient:
         for (int route = step.b; route >= 0; route = steps_[route].c) {
-          visit(steps_[route].a, [&](Change change) { return follow(route, change, y.step); });
+          visit(steps_[route].a, [&](Differential term) { return follow(route, term, y.step); });
         }
         return;
-      default:
+      case Operation::cast:
+      case Operation::narrow:
+      case Operation::widen:
+        visit(step.a, unchanged);
+        return;
+      case Operation::argument:
+      case Operation::constant:
+      case Operation::less:
+      case Operation::less_equal:
+      case Operation::equal:
+      case Operation::logical_and:
+      case Operation::logical_or:
+      case Operation::logical_not:
+      case Operation::stop_gradient:
+      case Operation::route:
+      case Operation::incoming:
+      case Operation::own_result:
+      case Operation::type_index:
         return;
     }
   }
 
-  // Records a route's rule for this incoming change.
-  Change follow(int route, Change change, int own_result) {
-    if (!is_linear_) change = {Changes::step_of(change)};
+  // Records a route's rule for this incoming term.
+  Differential follow(int route, Differential term, int own_result) {
+    if (!is_linear_) term = {Differentials::step_of(term)};
     const int rule = steps_[route].b;
-    std::map<int, int> copies;
-    const auto place_of = [&](int i) { return in_rule_[i] ? copies[i] : places_[i]; };
+    std::vector<int> copies = places_;
     for (const int i : steps_of_rule(graph_, in_rule_, rule)) {
-      int& copy = copies[i];
-      const Step& step = steps_[i];
-      if (step.operation == Operation::incoming || step.operation == Operation::own_result) {
-        copy = step.operation == Operation::incoming ? change.value : own_result;
-      } else if (step.operation == Operation::route) {
-        const int next = step.c < 0 ? -1 : place_of(step.c);
-        copy = record({Operation::route, place_of(step.a), places_[step.b], next});
-      } else {
-        copy = record(with_operands(step, place_of));
-      }
+      Step step = with_operands(steps_[i], copies);
+      if (step.operation == Operation::route)
+        step.b = places_[steps_[i].b];  // Its rule is its own.
+      copies[i] = step.operation == Operation::incoming     ? term.value
+                  : step.operation == Operation::own_result ? own_result
+                                                            : recording_.add(step);
     }
-    change.value = place_of(rule);
-    return change;
+    term.value = copies[rule];
+    return term;
   }
 
   const Graph& graph_;
   const std::vector<Step>& steps_;
   Arguments arguments_;
-  Recording recording_;
-  Changes changes_{recording_};
+  ActiveRecording recording_;
+  Differentials differentials_{recording_};
   std::vector<int> places_;  // Of the graph's steps in the recording.
   std::vector<bool> in_rule_;
-  std::vector<bool> in_core_;
+  std::vector<bool> is_coefficient_;
   bool is_linear_;
   std::map<int, int> step_of_argument_;
 };
@@ -278,37 +291,62 @@ int64_t cost_of(const Graph& graph) {
   return cost;
 }
 
+// Whether forward mode is the cheaper way to the coefficients of this backward.
+bool prefers_forward_mode(const Graph& graph, Arguments arguments, std::span<const int> wanted,
+                          std::span<const int> given) {
+  const auto derive = [&](bool in_forward_mode) {
+    return Differentiation(graph, arguments).backward(wanted, given, in_forward_mode);
+  };
+  const size_t directions =
+      std::ranges::count_if(wanted, [&](int i) { return i < arguments.arity; });
+  if (directions > kMostForwardDirections || !has_linear_rules(graph)) return false;
+  if (directions <= 1) return true;
+  const Graph in_reverse = derive(false);
+  return in_reverse.steps().size() * directions <= kMaxSteps / 8 &&
+         cost_of(derive(true)) <= cost_of(in_reverse);
+}
+
 }  // namespace
 
 Graph backward_graph(const Graph& graph, Arguments arguments, std::span<const int> wanted,
                      std::span<const int> given) {
-  const auto derive = [&](bool forward_in_core) {
-    return Differentiation(graph, arguments).backward(wanted, given, forward_in_core);
-  };
-  const size_t directions =
-      std::ranges::count_if(wanted, [&](int i) { return i < arguments.arity; });
-  if (directions > kMostForwardDirections || !has_linear_rules(graph)) return derive(false);
-  if (directions <= 1) return derive(true);
-  Graph in_reverse = derive(false);
-  if (in_reverse.steps().size() * directions > kMaxSteps / 8) return in_reverse;
-  Graph in_forward = derive(true);
-  return std::move(cost_of(in_forward) < cost_of(in_reverse) ? in_forward : in_reverse);
+  // A first derivative is found as if all inputs, or all arguments, were wanted. It is then part of
+  // one of those two graphs, and their compiled loops serve it.
+  std::vector<int> considered(wanted.begin(), wanted.end());
+  if (arguments.count == arguments.arity) {
+    considered.resize(wanted.back() < arguments.inputs ? arguments.inputs : arguments.arity);
+    std::iota(considered.begin(), considered.end(), 0);
+  }
+  const bool in_forward_mode = prefers_forward_mode(graph, arguments, considered, given);
+  return Differentiation(graph, arguments).backward(wanted, given, in_forward_mode);
 }
 
 Graph forward_graph(const Graph& graph, Arguments arguments, std::span<const int> seeded) {
   return Differentiation(graph, arguments).forward(seeded);
 }
 
+Graph partial_graph(const Graph& graph, int argument) {
+  return Differentiation(graph, {0, kMaxSteps, kMaxSteps}).partial(argument);
+}
+
 Graph scaled_graph(const Graph& graph, Arguments arguments) {
-  Recording recording;
-  const std::vector<int> places = recording.add(graph);
-  std::vector<int> results = graph.results();
-  for (int& result : results) result = (symbol_at(places[result]) * argument(arguments.count)).step;
+  ActiveRecording recording;
+  std::vector<int> results = replay(graph, [](const Step& step, int) { return record(step); });
+  for (int& result : results) result = (Symbol::at(result) * argument(arguments.count)).step;
   return recording.finish(results);
 }
 
-Graph Graph::derivative(int argument) const {
-  return Differentiation(*this, {kMaxSteps, kMaxSteps}).partial(argument);
+Graph slope_in_input(const Graph& slope) {
+  return Graph::of([&] {
+    const auto slope_at = [&](Symbol result) {
+      return Symbol::at(replay(slope, [&](const Step& step, int) {
+        const bool is_result = step.operation == Operation::argument && position_of(step) == 0;
+        return is_result ? result.step : record(step);
+      })[0]);
+    };
+    const auto rule = [&](Symbol incoming, Symbol result) { return incoming * slope_at(result); };
+    return slope_at(custom_gradient(argument(0), gradient_to(argument(0), rule)));
+  });
 }
 
 bool has_linear_rules(const Graph& graph) {
@@ -329,20 +367,13 @@ bool has_linear_rules(const Graph& graph) {
     const auto is_fixed = [&](int read) { return read < 0 || degrees[read] == constant; };
     if (std::ranges::all_of(operands_of(step), is_fixed)) continue;
     bool stays_linear = false;
-    switch (step.operation) {
-      case Operation::add:
-      case Operation::subtract:
-      case Operation::where:
-        stays_linear = is_multiple(step.a) && is_multiple(step.b) && is_fixed(step.c);
-        break;
-      case Operation::multiply:
-        stays_linear = degrees[step.a] + degrees[step.b] == linear;
-        break;
-      case Operation::divide:
-        stays_linear = degrees[step.a] == linear && is_fixed(step.b);
-        break;
-      default:
-        break;
+    if (step.operation == Operation::add || step.operation == Operation::subtract ||
+        step.operation == Operation::where) {
+      stays_linear = is_multiple(step.a) && is_multiple(step.b) && is_fixed(step.c);
+    } else if (step.operation == Operation::multiply) {
+      stays_linear = degrees[step.a] + degrees[step.b] == linear;
+    } else if (step.operation == Operation::divide) {
+      stays_linear = degrees[step.a] == linear && is_fixed(step.b);
     }
     degrees[i] = stays_linear ? linear : other;
   }

@@ -1,17 +1,11 @@
 // The derivatives of a graph, which are graphs too.
 //
-// A derived graph takes its parent's arguments, and after them the gradients or tangents that it
-// multiplies by. Those are its *factors*. The first `arity` arguments are the formula's own.
+// A derived graph takes its parent's arguments, and after them its own factors.
 #pragma once
 
 #include <myops/formula/graph.h>
 
 namespace myops::formula {
-
-struct Arguments {
-  int arity;
-  int count;  // With the factors.
-};
 
 // Reverse mode: the gradient in each `wanted` argument. It takes one more factor for each result in
 // `given`, which is that result's gradient.
@@ -26,6 +20,13 @@ MYOPS_API Graph forward_graph(const Graph& graph, Arguments arguments, std::span
 // then, if the sum `is_weighted`, a weight for each direction.
 MYOPS_API Graph laplacian_graph(const Graph& graph, Arguments arguments,
                                 std::span<const int> carried, int directions, bool is_weighted);
+
+// Each result's derivative in one argument. It takes no factor.
+MYOPS_API Graph partial_graph(const Graph& graph, int argument);
+
+// A formula's Slope takes the formula's result in place of its input. This has the same value, but
+// its derivatives in that argument are those in the input.
+MYOPS_API Graph slope_in_input(const Graph& slope);
 
 // Each result times one more factor.
 MYOPS_API Graph scaled_graph(const Graph& graph, Arguments arguments);

@@ -1,4 +1,5 @@
-// All that a formula header needs. A formula is a struct with these members:
+// All that a formula header needs. The build runs it once, to record its graph. A formula is a
+// struct with these members:
 //
 //   signature      "name(inputs; parameters)", as in "gaussian(x; mean=0, sigma=1)"
 //   apply(...)     the formula, on `auto` arguments in the signature's order
@@ -10,8 +11,8 @@
 //   Slope          a struct whose apply(result, parameters...) is the derivative. Autograd then
 //                  keeps the result in place of the input, within the Slope's own `domain`
 //   builtin        the ATen operator that serves integer and complex tensors
-//   fused_orders   0 if only the value is to be compiled, and not the first derivatives. With -1
-//                  nothing is, and the formula runs from its graph
+//   fused_orders   the highest order of derivative to compile loops for: 1 by default, and at most
+//                  3. With -1 not even the value is compiled. The evaluator runs the rest
 //   initial        its module's values for parameters with no default, as in "alpha=1"
 //   channel_dim    the default `dim` of its module, if not -1
 //
@@ -21,7 +22,8 @@
 //   positional_inplace   true if the module takes `inplace` by position, as its namesake does
 #pragma once
 
-#include <myops/formula/compiler.h>
 #include <myops/formula/custom_gradient.h>
 #include <myops/formula/functions.h>
-#include <myops/formula/real.h>
+
+#include <cmath>
+#include <utility>

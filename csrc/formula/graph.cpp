@@ -1,15 +1,15 @@
-#include <c10/util/Exception.h>
+#include <myops/formula/errors.h>
 #include <myops/formula/graph.h>
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 #include <utility>
 
 namespace myops::formula {
 namespace {
 
 thread_local Recording* current_recording = nullptr;
+thread_local bool zero_absorbs_now = false;
 
 bool commutes(Operation operation) {
   return operation == Operation::add || operation == Operation::multiply ||
@@ -19,7 +19,8 @@ bool commutes(Operation operation) {
 
 bool are_equal(const Step& x, const Step& y) {
   return x.operation == y.operation && operands_of(x) == operands_of(y) &&
-         x.primitive == y.primitive &&
+         x.primitive == y.primitive && x.zero_absorbs == y.zero_absorbs &&
+         x.is_quick == y.is_quick &&
          std::bit_cast<uint64_t>(x.value) == std::bit_cast<uint64_t>(y.value);
 }
 
@@ -31,12 +32,18 @@ uint64_t mix(uint64_t hash, uint64_t word) {
 }  // namespace
 
 int record(const Step& step) {
-  TORCH_CHECK(current_recording != nullptr, "myops: no graph is being recorded");
-  return current_recording->add(step);
+  if (current_recording == nullptr) fail("myops: no graph is being recorded");
+  Step marked = step;
+  marked.zero_absorbs = step.a >= 0 && (step.zero_absorbs || zero_absorbs_now);
+  marked.is_quick = step.is_quick && marked.zero_absorbs;
+  return current_recording->add(marked);
 }
 
-Recording::Recording() : outer_(std::exchange(current_recording, this)) {}
-Recording::~Recording() { current_recording = outer_; }
+ZeroAbsorbs::ZeroAbsorbs(bool absorbs) : outer_(std::exchange(zero_absorbs_now, absorbs)) {}
+ZeroAbsorbs::~ZeroAbsorbs() { zero_absorbs_now = outer_; }
+
+ActiveRecording::ActiveRecording() : outer_(std::exchange(current_recording, this)) {}
+ActiveRecording::~ActiveRecording() { current_recording = outer_; }
 
 bool Recording::is_constant(int step, double value) const {
   return steps_[step].operation == Operation::constant && steps_[step].value == value;
@@ -52,38 +59,40 @@ uint64_t Recording::hash_of(const Step& step) const {
 // An earlier step with the same value and gradient, or -1. It may also simplify the step.
 int Recording::shortcut(Step& step) const {
   const auto is = [&](int operand, Operation what) { return steps_[operand].operation == what; };
-  switch (step.operation) {
-    case Operation::multiply:
-      return is_constant(step.a, 1) ? step.b : is_constant(step.b, 1) ? step.a : -1;
-    case Operation::divide:
-      return is_constant(step.b, 1) ? step.a : -1;
-    case Operation::logical_and:
-    case Operation::logical_or:
-      return step.a == step.b ? step.a : -1;
-    case Operation::logical_not:
-      return is(step.a, Operation::logical_not) ? steps_[step.a].a : -1;
-    case Operation::stop_gradient:
-      return is(step.a, Operation::stop_gradient) || is(step.a, Operation::constant) ? step.a : -1;
-    case Operation::where:
-      if (is(step.c, Operation::logical_not)) {
-        step = {Operation::where, step.b, step.a, steps_[step.c].a};
-      }
-      return -1;
-    default:
-      return -1;
+  const Operation operation = step.operation;
+  const bool scales = operation == Operation::multiply || operation == Operation::divide;
+  if (operation == Operation::multiply && is_constant(step.a, 1)) return step.b;
+  if (scales && is_constant(step.b, 1)) return step.a;
+  if (operation == Operation::logical_and || operation == Operation::logical_or) {
+    return step.a == step.b ? step.a : -1;
   }
+  if (operation == Operation::logical_not && is(step.a, operation)) return steps_[step.a].a;
+  if (operation == Operation::stop_gradient) {
+    return is(step.a, operation) || is(step.a, Operation::constant) ? step.a : -1;
+  }
+  if (operation == Operation::where && is(step.c, Operation::logical_not)) {
+    std::swap(step.a, step.b);
+    step.c = steps_[step.c].a;
+  }
+  return -1;
 }
 
 int Recording::add(Step step) {
   if (const int earlier = shortcut(step); earlier >= 0) return earlier;
   if (commutes(step.operation) && hashes_[step.b] < hashes_[step.a]) std::swap(step.a, step.b);
+  return add_as_written(step);
+}
+
+int Recording::add_as_written(const Step& step) {
   const uint64_t hash = hash_of(step);
   for (auto [place, end] = places_.equal_range(hash); place != end; ++place) {
     if (are_equal(steps_[place->second], step)) return place->second;
   }
-  TORCH_CHECK(steps_.size() < kMaxSteps, "myops: a formula or a derivative may have at most ",
-              kMaxSteps, " steps. Split the formula, or take a derivative of lower order");
-  const auto place = static_cast<int>(steps_.size());
+  const int place = size();
+  if (place == kMaxSteps) {
+    fail(concat("myops: a formula or a derivative may have at most ", kMaxSteps,
+                " steps. Split the formula, or take a derivative of lower order"));
+  }
   steps_.push_back(step);
   hashes_.push_back(hash);
   places_.emplace(hash, place);
@@ -93,9 +102,7 @@ int Recording::add(Step step) {
 std::vector<int> Recording::add(const Graph& graph) {
   std::vector<int> places;
   places.reserve(graph.steps().size());
-  for (const Step& step : graph.steps()) {
-    places.push_back(add(with_operands(step, [&](int operand) { return places[operand]; })));
-  }
+  for (const Step& step : graph.steps()) places.push_back(add(with_operands(step, places)));
   return places;
 }
 
@@ -122,7 +129,7 @@ Graph Recording::finish(std::span<const int> results) const {
         continue;
       }
       renumbered[path.back()] = static_cast<int>(graph.steps_.size());
-      graph.steps_.push_back(with_operands(step, [&](int i) { return renumbered[i]; }));
+      graph.steps_.push_back(with_operands(step, renumbered));
       path.pop_back();
     }
     graph.results_.push_back(renumbered[result]);
@@ -131,34 +138,13 @@ Graph Recording::finish(std::span<const int> results) const {
 }
 
 Graph Graph::of(const std::function<Symbol()>& formula) {
-  Recording recording;  // NOLINT(misc-const-correctness): record() writes to it.
+  ActiveRecording recording;  // NOLINT(misc-const-correctness): record() writes to it.
   const int result = formula().step;
   return recording.finish({&result, 1});
 }
 
-bool Graph::reads(int argument) const {
-  return std::ranges::any_of(steps_, [&](const Step& step) {
-    return step.operation == Operation::argument && position_of(step) == argument;
-  });
-}
-
 bool Graph::has(Operation operation) const {
   return std::ranges::find(steps_, operation, &Step::operation) != steps_.end();
-}
-
-Graph Graph::values_only() const {
-  Recording recording;
-  std::vector<int> places;
-  places.reserve(steps_.size());
-  for (const Step& step : steps_) {
-    const bool steers =
-        step.operation == Operation::stop_gradient || step.operation == Operation::custom_gradient;
-    places.push_back(steers ? places[step.a]
-                            : recording.add(with_operands(step, [&](int i) { return places[i]; })));
-  }
-  std::vector<int> results = results_;
-  for (int& result : results) result = places[result];
-  return recording.finish(results);
 }
 
 std::vector<bool> Graph::steps_in_rules() const {

@@ -219,18 +219,4 @@ MYOPS_INLINE bool any_is_nan(R a, R b, R c, R d) {
   return any(either_is_nan(a, b) | either_is_nan(c, d));
 }
 
-// While it lives, x86 does not flush subnormal results. What it covers must not be inlined, or the
-// compiler could move the arithmetic out.
-template <bool kActive>
-struct KeepSubnormals {};
-
-#if defined(__SSE2__) && !defined(__CUDACC__)
-template <>
-struct KeepSubnormals<true> {
-  MYOPS_INLINE KeepSubnormals() { _mm_setcsr(before & ~_MM_FLUSH_ZERO_MASK); }
-  MYOPS_INLINE ~KeepSubnormals() { _mm_setcsr(before); }
-  unsigned before = _mm_getcsr();
-};
-#endif
-
 }  // namespace myops::inline MYOPS_ISA::instructions

@@ -19,14 +19,13 @@ Graph laplacian_graph(const Graph& graph, Arguments arguments, std::span<const i
   std::vector<Graph> slopes;
   std::vector<Graph> curvatures;
   for (const int i : carried) {
-    slopes.push_back(graph.derivative(i));
-    for (const int j : carried) curvatures.push_back(slopes.back().derivative(j));
+    slopes.push_back(partial_graph(graph, i));
+    for (const int j : carried) curvatures.push_back(partial_graph(slopes.back(), j));
   }
 
-  Recording recording;
+  ActiveRecording recording;
   const auto term_of = [&](const Graph& part) {
-    Symbol symbol;
-    symbol.step = recording.add(part)[part.results()[0]];
+    const Symbol symbol = Symbol::at(recording.add(part)[part.results()[0]]);
     return recording.is_constant(symbol.step, 0) ? std::nullopt : Term(symbol);
   };
   const auto factor = [&](int i, int row) -> Term {

@@ -1,63 +1,48 @@
-// The number type that kernels run a formula on.
+// The number type that loops and the evaluator compute with. It has what operations.h spells.
 #pragma once
 
-#include <myops/formula/math/basics.h>
+#include <myops/formula/math/logarithm.h>
+#include <myops/formula/math/normal.h>
 #include <myops/formula/math/power.h>
+#include <myops/formula/math/trigonometric.h>
+#include <myops/formula/primitives.h>
+#include <myops/formula/repairable.h>
 
-namespace myops::formula {
+namespace myops::inline MYOPS_ISA::arithmetic {
 
-// With kZeroAbsorbs, a zero factor or numerator gives zero even beside an infinity or a NaN.
-// With kShortCuts, a quicker method may give NaN, because the loop then computes again without it.
+using formula::kNever;
+
 // With kSubnormals, the primitives do not flush their results to zero.
-template <class V, bool kZeroAbsorbs = false, bool kShortCuts = false, bool kSubnormals = false>
+template <class V, bool kSubnormals = false>
 struct Real {
-  static constexpr int kLevel = 0;
-
   struct Condition {
     typename V::Mask mask;
-    MYOPS_REFUSE_BRANCHING
 
     MYOPS_INLINE friend Condition operator&(Condition a, Condition b) { return {a.mask & b.mask}; }
     MYOPS_INLINE friend Condition operator|(Condition a, Condition b) { return {a.mask | b.mask}; }
-    MYOPS_INLINE friend Condition operator~(Condition a) { return {~a.mask}; }
+    MYOPS_INLINE friend Condition operator!(Condition a) { return {~a.mask}; }
   };
 
   V lanes;
 
   Real() = default;
   MYOPS_INLINE Real(V value) : lanes(value) {}
-  MYOPS_INLINE Real(math::Literal auto value) : lanes(value) {}
-
-  template <class Primitive>
-  [[nodiscard]] MYOPS_INLINE Real apply() const {
-    if constexpr (kSubnormals) {
-      return Primitive::compute_with_subnormals(lanes);
-    } else {
-      return Primitive::compute(lanes);
-    }
-  }
+  MYOPS_INLINE Real(double value) : lanes(value) {}
 
   MYOPS_INLINE friend Real operator+(Real a, Real b) { return a.lanes + b.lanes; }
   MYOPS_INLINE friend Real operator-(Real a, Real b) { return a.lanes - b.lanes; }
   MYOPS_INLINE friend Real operator-(Real a) { return -a.lanes; }
-  MYOPS_INLINE friend Real operator*(Real a, Real b) {
-    const V product = a.lanes * b.lanes;
-    if constexpr (kZeroAbsorbs) return select((a.lanes == 0) | (b.lanes == 0), V(0), product);
-    return product;
-  }
-  MYOPS_INLINE friend Real operator/(Real a, Real b) {
-    const V quotient = a.lanes / b.lanes;
-    if constexpr (kZeroAbsorbs) return select(a.lanes == 0, V(0), quotient);
-    return quotient;
-  }
-  MYOPS_INLINE friend Real quick_divide(Real a, Real b) {
-    if constexpr (!kShortCuts) return a / b;
+  MYOPS_INLINE friend Real operator*(Real a, Real b) { return a.lanes * b.lanes; }
+  MYOPS_INLINE friend Real operator/(Real a, Real b) { return a.lanes / b.lanes; }
+
+  // Both give NaN where the reciprocal overflows, and the repair then divides.
+  MYOPS_INLINE friend Real times_reciprocal(Real a, Real b) {
     const V reciprocal = 1 / b.lanes;
-    return a.lanes * mul_add(reciprocal, 0, reciprocal);  // NaN if the reciprocal overflowed.
+    return a.lanes * mul_add(reciprocal, 0, reciprocal);
   }
   // a / b, almost always to the bit.
-  MYOPS_INLINE friend Real divide_by_reciprocal(Real a, Real b) {
-    if constexpr (!kShortCuts || !instructions::kHasFma) return a / b;
+  MYOPS_INLINE friend Real times_reciprocal_corrected(Real a, Real b) {
+    if constexpr (!instructions::kHasFma) return a / b;
     const V reciprocal = 1 / b.lanes;
     const V quotient = a.lanes * reciprocal;
     return mul_add(mul_add(-quotient, b.lanes, a.lanes), reciprocal, quotient);
@@ -65,13 +50,16 @@ struct Real {
 
   MYOPS_INLINE friend Condition operator<(Real a, Real b) { return {a.lanes < b.lanes}; }
   MYOPS_INLINE friend Condition operator<=(Real a, Real b) { return {a.lanes <= b.lanes}; }
-  MYOPS_INLINE friend Condition operator>(Real a, Real b) { return {b.lanes < a.lanes}; }
-  MYOPS_INLINE friend Condition operator>=(Real a, Real b) { return {b.lanes <= a.lanes}; }
   MYOPS_INLINE friend Condition operator==(Real a, Real b) { return {a.lanes == b.lanes}; }
-  MYOPS_INLINE friend Condition operator!=(Real a, Real b) { return {a.lanes != b.lanes}; }
 
   MYOPS_INLINE friend Real where(Condition c, Real a, Real b) {
     return select(c.mask, a.lanes, b.lanes);
+  }
+  MYOPS_INLINE friend Real maximum(Real a, Real b) {
+    return select(math::is_nan(b.lanes), b.lanes, at_least(a.lanes, b.lanes));
+  }
+  MYOPS_INLINE friend Real minimum(Real a, Real b) {
+    return select(math::is_nan(b.lanes), b.lanes, at_most(a.lanes, b.lanes));
   }
   MYOPS_INLINE friend Real pow(Real a, Real b) {
     if constexpr (kSubnormals) {
@@ -81,6 +69,24 @@ struct Real {
     }
   }
   MYOPS_INLINE friend Real fmod(Real a, Real b) { return math::fmod(a.lanes, b.lanes); }
+
+#define MYOPS_FUNCTION(name, ulps, derivative, logarithm, ...)                           \
+  MYOPS_INLINE friend Real name(Real argument) {                                         \
+    const V x = argument.lanes;                                                          \
+    if constexpr (kSubnormals && std::is_same_v<std::decay_t<decltype(logarithm)>, V>) { \
+      return math::unflushed<V>(math::name(x), logarithm);                               \
+    } else {                                                                             \
+      return math::name(x);                                                              \
+    }                                                                                    \
+  }
+  MYOPS_FOR_EACH_PRIMITIVE(MYOPS_FUNCTION)
+#undef MYOPS_FUNCTION
 };
 
-}  // namespace myops::formula
+template <formula::Repairable kWhich, class V>
+MYOPS_INLINE bool may_need_repair([[maybe_unused]] V result) {
+  if constexpr (kWhich == formula::Repairable::non_finite) return may_hold_non_finite(result);
+  return kWhich == formula::Repairable::nan && may_hold_nan(result);
+}
+
+}  // namespace myops::inline MYOPS_ISA::arithmetic

@@ -1,5 +1,4 @@
-// The one parser of signatures such as "snake(x; alpha, beta=alpha)". It runs in the compiler for
-// a formula header, and at run time for a formula's text.
+// The one parser of signatures such as "snake(x; alpha, beta=alpha)".
 #pragma once
 
 #include <myops/formula/compiler.h>
@@ -10,7 +9,7 @@ namespace myops::formula {
 
 inline constexpr int kMaxArguments = 64;
 
-// Throws. In a constant expression the call is a compiler error, which shows the reason.
+// In a constant expression the call is a compiler error, which shows the reason.
 [[noreturn]] MYOPS_API void refuse_signature(std::string_view text, const char* reason);
 
 constexpr std::string_view trimmed(std::string_view text) {

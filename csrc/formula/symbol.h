@@ -1,107 +1,129 @@
 // Running a formula on Symbols records its graph, one Step for each operation.
 #pragma once
 
-#include <myops/formula/vec.h>
+#include <myops/formula/compiler.h>
+#include <myops/formula/operations.h>
+#include <myops/formula/primitives.h>
 
-#include <cstdint>
+#include <concepts>
 
 namespace myops::formula {
-
-enum class Operation : uint8_t {
-  argument,
-  constant,
-  primitive,
-  add,
-  subtract,
-  multiply,
-  divide,
-  power,
-  less,
-  less_equal,
-  equal,
-  logical_and,
-  logical_or,
-  logical_not,
-  where,  // a if c, or else b.
-  fmod,
-  maximum,  // Where a and b tie, each gets half of the gradient. A NaN in either is the result.
-  minimum,
-  stop_gradient,
-  // The value of a. Its gradient goes, not to a, but along the list of routes that begins at b.
-  custom_gradient,
-  route,  // The step a gets the gradient that the step b computes. c is the next route, if any.
-  // In what a route computes, these stand for the custom_gradient step's gradient and its value.
-  incoming,
-  own_result,
-  type_index,  // The result's ElementType as a number, which chooses among constants.
-};
 
 struct Step {
   Operation operation;
   int a = -1, b = -1, c = -1;  // The earlier steps that this one reads.
   double value = 0;            // A constant, or an argument's position.
   int primitive = 0;           // A row of the table of primitives.
+  // It belongs to a formula with `zero_absorbs`, or to a derivative of one. See repair.h.
+  bool zero_absorbs = false;
+  // Compiled loops may multiply by the divisor's reciprocal. A formula's text leaves this out.
+  bool is_quick = false;
 };
 
 // Appends to the graph that this thread is recording, and returns the step's place in it.
 MYOPS_API int record(const Step& step);
 
+// While it lives, the steps that this thread records have that `zero_absorbs`.
+class MYOPS_API ZeroAbsorbs {
+ public:
+  explicit ZeroAbsorbs(bool absorbs);
+  ZeroAbsorbs(const ZeroAbsorbs&) = delete;
+  ZeroAbsorbs& operator=(const ZeroAbsorbs&) = delete;
+  ~ZeroAbsorbs();
+
+ private:
+  bool outer_;
+};
+
+// What comparing Symbols gives.
+struct Condition {
+  int step;
+
+  template <bool kNever = false>
+  explicit operator bool() const {
+    static_assert(kNever, "myops: a formula cannot branch on a value. Use where(), & and |");
+    return false;
+  }
+};
+
 struct Symbol {
-  static constexpr int kLevel = 0;
-
-  struct Condition {
-    int step;
-    MYOPS_REFUSE_BRANCHING
-
-    friend Condition operator&(Condition a, Condition b) {
-      return {record({Operation::logical_and, a.step, b.step})};
-    }
-    friend Condition operator|(Condition a, Condition b) {
-      return {record({Operation::logical_or, a.step, b.step})};
-    }
-    friend Condition operator~(Condition a) { return {record({Operation::logical_not, a.step})}; }
-  };
-
-  int step = -1;
-
   Symbol() = default;
   Symbol(const Step& recorded) : step(record(recorded)) {}
   Symbol(math::Literal auto value)
       : Symbol(Step{.operation = Operation::constant, .value = static_cast<double>(value)}) {}
 
-  template <class Primitive>
-  [[nodiscard]] Symbol apply() const {
-    return Step{.operation = Operation::primitive, .a = step, .primitive = Primitive::kRow};
+  // One that is recorded already.
+  static Symbol at(int step) {
+    Symbol symbol;
+    symbol.step = step;
+    return symbol;
   }
 
-  friend Symbol operator+(Symbol a, Symbol b) { return Step{Operation::add, a.step, b.step}; }
-  friend Symbol operator-(Symbol a, Symbol b) { return Step{Operation::subtract, a.step, b.step}; }
-  friend Symbol operator*(Symbol a, Symbol b) { return Step{Operation::multiply, a.step, b.step}; }
-  friend Symbol operator/(Symbol a, Symbol b) { return Step{Operation::divide, a.step, b.step}; }
-  friend Symbol operator-(Symbol a) { return a * -1; }
-  friend Symbol pow(Symbol a, Symbol b) { return Step{Operation::power, a.step, b.step}; }
-  friend Symbol fmod(Symbol a, Symbol b) { return Step{Operation::fmod, a.step, b.step}; }
-  friend Symbol maximum(Symbol a, Symbol b) { return Step{Operation::maximum, a.step, b.step}; }
-  friend Symbol minimum(Symbol a, Symbol b) { return Step{Operation::minimum, a.step, b.step}; }
-  friend Symbol detach(Symbol a) { return Step{Operation::stop_gradient, a.step}; }
-  // Only the evaluator and decompositions know it, so such a formula has fused_orders = -1.
-  friend Symbol type_index(Symbol /*any*/) { return Step{Operation::type_index}; }
-  friend Symbol where(Condition c, Symbol a, Symbol b) {
-    return Step{Operation::where, a.step, b.step, c.step};
-  }
-
-  friend Condition operator<(Symbol a, Symbol b) {
-    return {record({Operation::less, a.step, b.step})};
-  }
-  friend Condition operator<=(Symbol a, Symbol b) {
-    return {record({Operation::less_equal, a.step, b.step})};
-  }
-  friend Condition operator==(Symbol a, Symbol b) {
-    return {record({Operation::equal, a.step, b.step})};
-  }
-  friend Condition operator>(Symbol a, Symbol b) { return b < a; }
-  friend Condition operator>=(Symbol a, Symbol b) { return b <= a; }
-  friend Condition operator!=(Symbol a, Symbol b) { return ~(a == b); }
+  int step = -1;
 };
+
+template <class T>
+concept Number = std::same_as<T, Symbol>;
+
+inline Symbol operator+(Symbol a, Symbol b) { return Step{Operation::add, a.step, b.step}; }
+inline Symbol operator-(Symbol a, Symbol b) { return Step{Operation::subtract, a.step, b.step}; }
+inline Symbol operator*(Symbol a, Symbol b) { return Step{Operation::multiply, a.step, b.step}; }
+inline Symbol operator/(Symbol a, Symbol b) { return Step{Operation::divide, a.step, b.step}; }
+inline Symbol operator-(Symbol a) { return a * -1; }
+inline Symbol pow(Symbol a, Symbol b) { return Step{Operation::power, a.step, b.step}; }
+inline Symbol fmod(Symbol a, Symbol b) { return Step{Operation::fmod, a.step, b.step}; }
+inline Symbol maximum(Symbol a, Symbol b) { return Step{Operation::maximum, a.step, b.step}; }
+inline Symbol minimum(Symbol a, Symbol b) { return Step{Operation::minimum, a.step, b.step}; }
+inline Symbol detach(Symbol a) { return Step{Operation::stop_gradient, a.step}; }
+inline Symbol type_index(Symbol /*any*/) { return Step{Operation::type_index}; }
+inline Symbol cast_to_result_type(Symbol a) { return Step{Operation::cast, a.step}; }
+inline Symbol narrow_unless_promoted(Symbol a, Symbol b) {
+  return Step{Operation::narrow, a.step, b.step};
+}
+inline Symbol in_float64(Symbol a) { return Step{Operation::widen, a.step}; }
+inline Symbol where(Condition c, Symbol a, Symbol b) {
+  return Step{Operation::where, a.step, b.step, c.step};
+}
+
+// a / b, with one more rounding. In a formula with `zero_absorbs`, compiled loops multiply by a
+// reciprocal, which is computed only once if b is a parameter. Derivatives correct the product.
+inline Symbol quick_divide(Symbol a, Symbol b) {
+  return Step{.operation = Operation::divide, .a = a.step, .b = b.step, .is_quick = true};
+}
+
+#define MYOPS_FUNCTION(name, ...)                                                         \
+  inline Symbol name(Symbol x) {                                                          \
+    return Step{.operation = Operation::primitive, .a = x.step, .primitive = rows::name}; \
+  }
+MYOPS_FOR_EACH_PRIMITIVE(MYOPS_FUNCTION)
+#undef MYOPS_FUNCTION
+
+inline Condition operator&(Condition a, Condition b) {
+  return {record({Operation::logical_and, a.step, b.step})};
+}
+inline Condition operator|(Condition a, Condition b) {
+  return {record({Operation::logical_or, a.step, b.step})};
+}
+inline Condition operator~(Condition a) { return {record({Operation::logical_not, a.step})}; }
+inline Condition operator!(Condition a) { return ~a; }
+
+inline Condition operator<(Symbol a, Symbol b) {
+  return {record({Operation::less, a.step, b.step})};
+}
+inline Condition operator<=(Symbol a, Symbol b) {
+  return {record({Operation::less_equal, a.step, b.step})};
+}
+inline Condition operator==(Symbol a, Symbol b) {
+  return {record({Operation::equal, a.step, b.step})};
+}
+inline Condition operator>(Symbol a, Symbol b) { return b < a; }
+inline Condition operator>=(Symbol a, Symbol b) { return b <= a; }
+inline Condition operator!=(Symbol a, Symbol b) { return ~(a == b); }
+
+// What `steps()` gives, with `zero_absorbs` for just those steps.
+auto zero_absorbing(auto steps) {
+  const ZeroAbsorbs scope(true);
+  return steps();
+}
 
 }  // namespace myops::formula

@@ -1,6 +1,4 @@
-#include <c10/util/Exception.h>
-#include <c10/util/hash.h>
-#include <myops/formula/primitives.h>
+#include <myops/formula/errors.h>
 #include <myops/formula/text.h>
 
 #include <algorithm>
@@ -12,48 +10,11 @@ namespace {
 
 constexpr std::string_view kFormat = "myops formula ";
 constexpr std::string_view kVersion = "1";
+constexpr std::string_view kAbsorbing = "absorbing ";
 
-// Kinds of step are letters: 'n' for a number, 'c' for a condition and 'r' for a route.
-struct Spelling {
-  std::string_view name;
-  std::string_view reads;
-  char gives;
-};
-
-// In the order of Operation.
-constexpr Spelling kSpellings[] = {
-    {"argument", "", 'n'},
-    {"constant", "", 'n'},
-    {"", "n", 'n'},
-    {"add", "nn", 'n'},
-    {"subtract", "nn", 'n'},
-    {"multiply", "nn", 'n'},
-    {"divide", "nn", 'n'},
-    {"pow", "nn", 'n'},
-    {"less", "nn", 'c'},
-    {"less_equal", "nn", 'c'},
-    {"equal", "nn", 'c'},
-    {"and", "cc", 'c'},
-    {"or", "cc", 'c'},
-    {"not", "c", 'c'},
-    {"where", "nnc", 'n'},
-    {"fmod", "nn", 'n'},
-    {"maximum", "nn", 'n'},
-    {"minimum", "nn", 'n'},
-    {"stop_gradient", "n", 'n'},
-    {"custom_gradient", "nr", 'n'},
-    {"route", "nnr", 'r'},
-    {"incoming", "", 'n'},
-    {"own_result", "", 'n'},
-    {"type_index", "", 'n'},
-};
-static_assert(std::size(kSpellings) == static_cast<size_t>(Operation::type_index) + 1);
-
-#define MYOPS_NAME(Type, ...) Type::kName,
+#define MYOPS_NAME(name, ...) #name,
 constexpr std::string_view kPrimitiveNames[] = {MYOPS_FOR_EACH_PRIMITIVE(MYOPS_NAME)};
 #undef MYOPS_NAME
-
-const Spelling& spelling_of(Operation operation) { return kSpellings[static_cast<int>(operation)]; }
 
 class Parser {
  public:
@@ -64,16 +25,17 @@ class Parser {
     require(line_.starts_with(kFormat), "it must begin with 'myops formula 1'");
     require(line_.substr(kFormat.size()) == kVersion, "this version needs a newer myops");
     next_line();
-    Description formula{std::string(line_), false, {}};
+    Description formula{std::string(line_), {}};
     arguments_ = Signature(formula.signature).size;
     next_line();
-    if (line_ == "zero_absorbs") {
-      formula.zero_absorbs = true;
-      next_line();
-    }
+    const bool all_absorb = line_ == "zero_absorbs";
+    if (all_absorb) next_line();
     for (auto word = take_until(line_, ' '); word != "results"; word = take_until(line_, ' ')) {
       require(places_.size() < kMaxStepsInText, "a formula may have at most 50,000 steps");
-      places_.push_back(recording_.add(read_step(word)));
+      const bool absorbs = word == trimmed(kAbsorbing);
+      Step step = read_step(absorbs ? take_until(line_, ' ') : word);
+      step.zero_absorbs = step.a >= 0 && (absorbs || all_absorb);
+      places_.push_back(recording_.add(step));
       require(line_.empty(), "the step has too many operands");
       next_line();
     }
@@ -92,7 +54,8 @@ class Parser {
 
  private:
   void require(bool holds, const char* reason) const {
-    TORCH_CHECK_VALUE(holds, "myops: cannot read line ", number_, " of a formula's text: ", reason);
+    if (holds) return;
+    refuse_value(concat("myops: cannot read line ", number_, " of a formula's text: ", reason));
   }
 
   void next_line() {
@@ -113,28 +76,22 @@ class Parser {
   int read_operand(char kind) {
     const auto index = read_number<size_t>();
     require(index < places_.size(), "a step may read only earlier steps");
-    require(spelling_of(recording_[places_[index]].operation).gives == kind,
+    require(row_of(recording_[places_[index]].operation).gives == kind,
             "it mixes up numbers, conditions and routes");
     return places_[index];
   }
 
   Step read_step(std::string_view word) {
-    Step step{Operation::primitive};
-    const auto row = std::ranges::find(kPrimitiveNames, word) - std::begin(kPrimitiveNames);
-    if (row < kPrimitiveCount) {
-      step.primitive = static_cast<int>(row);
-    } else {
-      const auto* found = std::ranges::find(kSpellings, word, &Spelling::name);
-      require(!word.empty() && found != std::end(kSpellings), "there is no such operation");
-      step.operation = static_cast<Operation>(found - std::begin(kSpellings));
-    }
+    const std::optional<Step> named = step_named(word);
+    require(named.has_value(), "there is no such operation");
+    Step step = named.value_or(Step{});
     if (step.operation == Operation::constant) step.value = read_number<double>();
     if (std::isnan(step.value)) step.value = math::kNaN;
     if (step.operation == Operation::argument) {
       step.value = read_number<unsigned>();
       require(step.value < arguments_, "the signature has no such argument");
     }
-    const std::string_view reads = spelling_of(step.operation).reads;
+    const std::string_view reads = row_of(step.operation).reads;
     int* const operands[] = {&step.a, &step.b, &step.c};
     for (size_t i = 0; i < reads.size(); ++i) {
       const bool ends_list = step.operation == Operation::route && i == 2 && line_.empty();
@@ -157,19 +114,31 @@ void refuse_signature(std::string_view text, const char* reason) {
   // The text may be a damaged file's, and Python decodes the message.
   std::string shown(text.substr(0, 200));
   std::ranges::replace_if(shown, [](char letter) { return letter < ' ' || letter > '~'; }, '?');
-  TORCH_CHECK_VALUE(false, "myops: ", reason, ", but got '", shown, "'");
+  refuse_value(concat("myops: ", reason, ", but got '", shown, "'"));
 }
 
 std::string_view name_of(const Step& step) {
   if (step.operation == Operation::primitive) return kPrimitiveNames[step.primitive];
-  return spelling_of(step.operation).name;
+  return row_of(step.operation).name;
+}
+
+std::optional<Step> step_named(std::string_view name) {
+  const auto row = std::ranges::find(kPrimitiveNames, name) - std::begin(kPrimitiveNames);
+  if (row < kPrimitiveCount) {
+    return Step{.operation = Operation::primitive, .primitive = static_cast<int>(row)};
+  }
+  const auto* found = std::ranges::find(kOperations, name, &OperationRow::name);
+  if (name.empty() || found == std::end(kOperations)) return {};
+  return Step{static_cast<Operation>(found - std::begin(kOperations))};
+}
+
+bool absorbs_throughout(const Graph& graph) {
+  return std::ranges::any_of(graph.steps(), &Step::zero_absorbs) &&
+         std::ranges::all_of(graph.steps(),
+                             [](auto& step) { return step.a < 0 || step.zero_absorbs; });
 }
 
 Description parse(std::string_view text) { return Parser(text).parse(); }
-
-std::string version_of(const Description& formula) {
-  return c10::sha1(to_text(formula)).str().substr(0, 16);
-}
 
 std::string to_text(double number) {
   char digits[32];
@@ -177,9 +146,11 @@ std::string to_text(double number) {
 }
 
 std::string to_text(const Description& formula) {
-  std::string text = c10::str(kFormat, kVersion, '\n', formula.signature, '\n');
-  if (formula.zero_absorbs) text += "zero_absorbs\n";
+  std::string text = concat(kFormat, kVersion, '\n', formula.signature, '\n');
+  const bool all_absorb = absorbs_throughout(formula.graph);
+  if (all_absorb) text += "zero_absorbs\n";
   for (const Step& step : formula.graph.steps()) {
+    if (step.zero_absorbs && !all_absorb) text += kAbsorbing;
     text += name_of(step);
     if (step.operation == Operation::argument || step.operation == Operation::constant) {
       text += ' ' + to_text(step.value);

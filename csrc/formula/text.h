@@ -2,15 +2,18 @@
 //
 //   myops formula 1        the version of this format
 //   ricker(x; width=1)     the signature
-//   zero_absorbs           only if it does
+//   zero_absorbs           only if all of its steps do
 //   argument 0             one line for each step, numbered from 0
 //   constant 0.5
 //   multiply 0 1           a step names the earlier steps that it reads
-//   tanh 2
+//   absorbing tanh 2       if only some steps have zero_absorbs, this word marks them
 //   results 3
 #pragma once
 
 #include <myops/formula/graph.h>
+
+#include <optional>
+#include <string>
 
 namespace myops::formula {
 
@@ -19,22 +22,19 @@ inline constexpr int kMaxStepsInText = 50'000;
 
 struct Description {
   std::string signature;
-  bool zero_absorbs = false;
   Graph graph;
 };
 
-// Refuses malformed text with a c10::ValueError that names the line.
+// Refuses malformed text, and names the line.
 MYOPS_API Description parse(std::string_view text);
 MYOPS_API std::string to_text(const Description& formula);
 
-// A hash of its text, which is its identity.
-MYOPS_API std::string version_of(const Description& formula);
-
-// The formula as a header for myops_add_activations, with a struct of this name.
-MYOPS_API std::string to_header(const Description& formula, std::string_view struct_name);
-
-// The word that stands for a step's operation or primitive.
+// The word that stands for a step's operation or primitive, and a step of that kind.
 MYOPS_API std::string_view name_of(const Step& step);
+MYOPS_API std::optional<Step> step_named(std::string_view name);
+
+// Whether it has steps with operands, and all of them have zero_absorbs.
+bool absorbs_throughout(const Graph& graph);
 
 // The shortest decimal text that gives the number back.
 std::string to_text(double number);

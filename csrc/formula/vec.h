@@ -9,9 +9,6 @@ namespace myops::inline MYOPS_ISA::math {
 template <class T>
 using UnsignedOf = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
 
-template <class T>
-concept Literal = std::is_arithmetic_v<T>;
-
 template <class T, int N>
 struct Vec {
   using Element = T;

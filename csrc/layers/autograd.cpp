@@ -1,12 +1,11 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <myops/layers/autograd.h>
-#include <myops/runtime/torch_private.h>
+#include <myops/runtime/backward_node.h>
 #include <torch/csrc/autograd/autograd.h>
 
 namespace myops::layers {
 namespace {
 
-using torch::autograd::variable_list;
 using Key = c10::DispatchKey;
 
 bool is_transformed(const at::Tensor& tensor) {
@@ -16,7 +15,7 @@ bool is_transformed(const at::Tensor& tensor) {
          (tensor.key_set().has_any(kTransforms) || torch::autograd::isFwGradDefined(tensor));
 }
 
-variable_list backward_by_kernel(const Call& call, const at::Tensor& gradient,
+variable_list backward_by_kernel(const LayerCall& call, const at::Tensor& gradient,
                                  const std::vector<int64_t>& wanted) {
   torch::jit::Stack stack = call.to_stack();
   stack.insert(stack.begin(), {gradient, wanted});
@@ -26,7 +25,7 @@ variable_list backward_by_kernel(const Call& call, const at::Tensor& gradient,
   return stack.back().toTensorVector();
 }
 
-variable_list backward_by_composition(Call call, const at::Tensor& gradient,
+variable_list backward_by_composition(LayerCall call, const at::Tensor& gradient,
                                       const std::vector<int64_t>& wanted) {
   const bool creates_graph = at::GradMode::is_enabled();
   const at::AutoGradMode recording(true);
@@ -37,96 +36,37 @@ variable_list backward_by_composition(Call call, const at::Tensor& gradient,
                                /*allow_unused=*/true);
 }
 
-variable_list backward(const Call& call, const at::Tensor& gradient,
-                       const std::vector<int64_t>& wanted) {
-  variable_list gradients(call.tensors.size());
-  if (!gradient.defined() || wanted.empty()) return gradients;
-  variable_list computed = at::GradMode::is_enabled() || is_transformed(gradient)
-                               ? backward_by_composition(call, gradient, wanted)
-                               : backward_by_kernel(call, gradient, wanted);
-  for (size_t i = 0; i < wanted.size(); ++i) gradients[wanted[i]] = std::move(computed[i]);
-  return gradients;
-}
+// Its node saves the call's tensors, and has an edge for each.
+struct LayerRule {
+  [[nodiscard]] std::string name() const { return without_tensors.layer->node_name; }
 
-// It saves the call's tensors, and has an edge for each.
-class LayerBackward : public torch::autograd::Node {
- public:
-  explicit LayerBackward(Call call)
-      : Node(torch::autograd::collect_next_edges(call.tensors)), call_(std::move(call)) {
-    for (at::Tensor& tensor : call_.tensors) {
-      saved_.emplace_back(std::exchange(tensor, {}), /*is_output=*/false);
-    }
-  }
-
-  std::string name() const override { return call_.layer->node_name; }
-
-  void release_variables() override {
-    const std::scoped_lock lock(mutex_);
-    for (auto& variable : saved_) variable.reset_data();
-  }
-
-  void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& args) const override {
+  void collect(torch::dynamo::autograd::CompiledNodeArgs& args) const {
     args.collect(name());
-    args.collect(call_.formula->key);
-    args.collect(call_.numbers);
-    for (const c10::IValue& option : call_.options) args.collect(option, /*nested=*/true);
-    args.collect(saved_, /*is_output=*/false);
+    args.collect(without_tensors.formula->key);
+    args.collect(without_tensors.numbers);
+    for (const c10::IValue& option : without_tensors.options) args.collect(option, /*nested=*/true);
   }
 
-  variable_list apply_with_saved(const variable_list& incoming,
-                                 torch::dynamo::autograd::SwapSavedVariables& saved) override {
-    saved.before(saved_);
-    torch::jit::Stack tensors;
-    for (const at::Tensor& tensor : restored().tensors) {
-      if (tensor.defined()) tensors.emplace_back(tensor);
-    }
-    const auto run = [call = call_, wanted = wanted(), is_given = given_tensors()](
-                         const variable_list& gradients, const torch::jit::Stack& given) {
-      Call filled = call;
-      auto next = given.begin();
-      for (size_t i = 0; i < is_given.size(); ++i) {
-        if (is_given[i]) filled.tensors[i] = (next++)->toTensor();
-      }
-      return backward(filled, gradients[0], wanted);
-    };
-    variable_list results = trace_backward(*this, saved, run, incoming, tensors);
-    saved.after(saved_);
-    return results;
+  [[nodiscard]] variable_list backward(const variable_list& incoming,
+                                       const BackwardContext& context) const {
+    without_tensors.formula->check_is_current();
+    LayerCall call = without_tensors;
+    call.tensors = context.tensors;
+    const at::Tensor& gradient = incoming[0];
+    const std::vector<int64_t> wanted(context.wanted.begin(), context.wanted.end());
+    variable_list gradients(call.tensors.size());
+    if (!gradient.defined() || wanted.empty()) return gradients;
+    variable_list computed = at::GradMode::is_enabled() || is_transformed(gradient)
+                                 ? backward_by_composition(call, gradient, wanted)
+                                 : backward_by_kernel(call, gradient, wanted);
+    for (size_t i = 0; i < wanted.size(); ++i) gradients[wanted[i]] = std::move(computed[i]);
+    return gradients;
   }
 
- protected:
-  variable_list apply(variable_list&& incoming) override {
-    const std::scoped_lock lock(mutex_);
-    return backward(restored(), incoming[0], wanted());
-  }
-
- private:
-  Call restored() {
-    call_.formula->check_is_current();
-    Call call = call_;
-    for (size_t i = 0; i < saved_.size(); ++i) call.tensors[i] = saved_[i].unpack();
-    return call;
-  }
-
-  std::vector<bool> given_tensors() {
-    std::vector<bool> is_given;
-    for (const at::Tensor& tensor : restored().tensors) is_given.push_back(tensor.defined());
-    return is_given;
-  }
-
-  [[nodiscard]] std::vector<int64_t> wanted() const {
-    std::vector<int64_t> positions;
-    for (int64_t i = 0; i < std::ssize(saved_); ++i) {
-      if (task_should_compute_output(i)) positions.push_back(i);
-    }
-    return positions;
-  }
-
-  Call call_;  // Without its tensors.
-  std::vector<torch::autograd::SavedVariable> saved_;
+  LayerCall without_tensors;
 };
 
-bool has_kernels(const Call& call) {
+bool has_kernels(const LayerCall& call) {
   bool is_on_cuda = false;
   for (const at::Tensor& tensor : call.tensors) {
     if (!tensor.defined() || tensor.is_cpu()) continue;
@@ -134,19 +74,19 @@ bool has_kernels(const Call& call) {
     is_on_cuda = true;
   }
   return call.layer->has_kernels == nullptr ||
-         call.layer->has_kernels(is_on_cuda ? Backend::cuda : Backend::cpu, call);
+         call.layer->has_kernels(is_on_cuda ? Target::cuda : Target::cpu, call);
 }
 
 }  // namespace
 
-at::Tensor compose(const Call& call) {
+at::Tensor compose(const LayerCall& call) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   return call.layer->compose(call);
 }
 
 void autograd_kernel(const Layer& layer, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                      torch::jit::Stack& stack) {
-  const Call call(layer, torch::jit::last(stack, layer.argument_count()));
+  LayerCall call(layer, torch::jit::last(stack, layer.argument_count()));
   const bool needs_history =
       at::GradMode::is_enabled() &&
       std::ranges::any_of(call.tensors, [](auto& x) { return x.defined() && x.requires_grad(); });
@@ -160,9 +100,12 @@ void autograd_kernel(const Layer& layer, const c10::OperatorHandle& op, c10::Dis
     op.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, &stack);
   }
   if (!needs_history) return;
-  const NodePointer node = make_node<LayerBackward>(call);
+  const variable_list tensors = std::exchange(call.tensors, {});
+  const auto node = make_node<BackwardNode<LayerRule>>(torch::autograd::collect_next_edges(tensors),
+                                                       LayerRule{call});
+  for (const at::Tensor& tensor : tensors) node->save(tensor);
   torch::autograd::set_history(stack.back().toTensor(), node);
-  announce_node(node);
+  announce_node<NodePointer>(node);
 }
 
 }  // namespace myops::layers

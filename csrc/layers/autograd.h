@@ -6,7 +6,7 @@
 namespace myops::layers {
 
 // With autocast off, since a layer chooses its own types.
-at::Tensor compose(const Call& call);
+at::Tensor compose(const LayerCall& call);
 
 void autograd_kernel(const Layer& layer, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                      torch::jit::Stack& stack);

@@ -3,11 +3,11 @@
 
 namespace myops::layers {
 
-Call::Call(const Layer& layer, c10::ArrayRef<c10::IValue> given)
+LayerCall::LayerCall(const Layer& layer, c10::ArrayRef<c10::IValue> given)
     : layer(&layer),
       op(given[0].toStringRef()),
-      formula(op.find('\n') != op.npos ? &pointwise::Formula::find(op)
-                                       : &pointwise::find_operator(op).formula()),
+      formula(op.find('\n') != op.npos ? pointwise::Formula::find(op)
+                                       : pointwise::find_operator(op).formula()),
       numbers(given[2].toDoubleVector()),
       options(given.slice(3 + layer.own_tensors).vec()) {
   TORCH_CHECK(given[1].toListRef().size() == numbers.size(), layer.name,
@@ -15,13 +15,16 @@ Call::Call(const Layer& layer, c10::ArrayRef<c10::IValue> given)
   TORCH_CHECK(formula->value.result_count() == 1, layer.name, ": a formula must have one result");
   for (const auto values : {given[1].toListRef(), given.slice(3, layer.own_tensors)}) {
     for (const c10::IValue& value : values) {
-      tensors.push_back(value.isNone() ? at::Tensor() : value.toTensor());
-      if (tensors.back().defined()) check_dense(tensors.back(), layer.name, "each tensor");
+      at::Tensor& tensor = tensors.emplace_back(value.isNone() ? at::Tensor() : value.toTensor());
+      if (!tensor.defined()) continue;
+      check_dense(tensor, layer.name, "each tensor");
+      // The dispatcher does this for other arguments, but not for a list of optional tensors.
+      if (tensor.is_neg() || tensor._is_zerotensor()) tensor = tensor.clone();
     }
   }
 }
 
-torch::jit::Stack Call::to_stack() const {
+torch::jit::Stack LayerCall::to_stack() const {
   const auto optional = [&](size_t i) {
     return tensors[i].defined() ? std::optional(tensors[i]) : std::nullopt;
   };
@@ -33,7 +36,7 @@ torch::jit::Stack Call::to_stack() const {
   return stack;
 }
 
-void Call::check_arguments(int count, int inputs) const {
+void LayerCall::check_arguments(int count, int inputs) const {
   TORCH_CHECK(listed() == count, layer->name, ": ", formula->signature.text, " takes ", count,
               " arguments here, but got ", listed());
   for (int i = 0; i < inputs; ++i) {
@@ -41,13 +44,13 @@ void Call::check_arguments(int count, int inputs) const {
   }
 }
 
-pointwise::Pass Call::pass(at::TensorList inputs, int replaced) const {
+pointwise::Pass LayerCall::pass(at::TensorList inputs, int replaced) const {
   torch::jit::Stack values(inputs.begin(), inputs.end());
   for (int i = replaced; i < listed(); ++i) {
     values.push_back(tensors[i].defined() ? c10::IValue(tensors[i]) : c10::IValue(numbers[i]));
   }
   pointwise::Pass pass =
-      value_pass(*formula, [&](int i) -> const c10::IValue& { return values[i]; });
+      value_pass(formula, [&](int i) -> const c10::IValue& { return values[i]; });
   TORCH_CHECK(is_supported_float(pass.dtype), layer->name, ": ", formula->op,
               " must give floating-point numbers here, but gives ", name_of(pass.dtype));
   return pass;
@@ -72,7 +75,7 @@ pointwise::Pass backward_of(pointwise::Pass pass, at::TensorList gradients,
     pass.arguments.push_back({gradient});
   }
   pass.routine = &pass.routine->derive(derivation);
-  pass.like = derivation.arguments;
+  pass.result_specs.assign(derivation.arguments.begin(), derivation.arguments.end());
   return pass;
 }
 

@@ -9,17 +9,17 @@
 #pragma once
 
 #include <ATen/core/stack.h>
-#include <myops/pointwise/execution/backend.h>
+#include <myops/pointwise/execution/compute.h>
 
 namespace myops::layers {
 
-using pointwise::Backend;
+using pointwise::Target;
 
 struct Layer;
 
-struct Call {
+struct LayerCall {
   // From the values of the schema's arguments, and back.
-  Call(const Layer& layer, c10::ArrayRef<c10::IValue> given);
+  LayerCall(const Layer& layer, c10::ArrayRef<c10::IValue> given);
   [[nodiscard]] torch::jit::Stack to_stack() const;
 
   // Those of `arguments`.
@@ -34,7 +34,7 @@ struct Call {
 
   const Layer* layer;
   std::string op;  // A qualified name, or a formula's text.
-  const pointwise::Formula* formula;
+  pointwise::FormulaPointer formula;
   std::vector<at::Tensor> tensors;  // `arguments`, then the layer's own. Some are undefined.
   std::vector<double> numbers;
   torch::jit::Stack options;
@@ -48,12 +48,12 @@ struct Layer {
   int options;
 
   // With operators that can be differentiated and batched.
-  at::Tensor (*compose)(const Call& call);
+  at::Tensor (*compose)(const LayerCall& call);
   // Null if the kernels take every call on the CPU and on CUDA.
-  bool (*has_kernels)(Backend backend, const Call& call);
-  at::Tensor (*forward)(Backend backend, const Call& call);
+  bool (*has_kernels)(Target target, const LayerCall& call);
+  at::Tensor (*forward)(Target target, const LayerCall& call);
   // `gradients` has a tensor to fill, like its entry of `call.tensors`, wherever one is wanted.
-  void (*backward)(Backend backend, const Call& call, const at::Tensor& gradient,
+  void (*backward)(Target target, const LayerCall& call, const at::Tensor& gradient,
                    at::TensorList gradients);
 
   [[nodiscard]] int argument_count() const { return 3 + own_tensors + options; }

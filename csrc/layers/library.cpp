@@ -11,20 +11,20 @@ using torch::jit::Stack;
 
 constexpr std::array kLayers{&kActivatedLinear, &kAntiAliased, &kLaplacianRows, &kPacked};
 
-// Backend::decomposed stands for the composition.
-void forward_kernel(Backend backend, const Layer& layer, Stack& stack) {
-  const Call call(layer, torch::jit::last(stack, layer.argument_count()));
+// Target::decomposed stands for the composition.
+void forward_kernel(Target target, const Layer& layer, Stack& stack) {
+  const LayerCall call(layer, torch::jit::last(stack, layer.argument_count()));
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const bool is_composed =
-      backend == Backend::decomposed || (backend != Backend::meta && layer.has_kernels != nullptr &&
-                                         !layer.has_kernels(backend, call));
+      target == Target::decomposed ||
+      (target != Target::meta && layer.has_kernels != nullptr && !layer.has_kernels(target, call));
   torch::jit::drop(stack, layer.argument_count());
-  stack.emplace_back(is_composed ? compose(call) : layer.forward(backend, call));
+  stack.emplace_back(is_composed ? compose(call) : layer.forward(target, call));
 }
 
-void backward_kernel(Backend backend, const Layer& layer, Stack& stack) {
+void backward_kernel(Target target, const Layer& layer, Stack& stack) {
   const auto given = torch::jit::last(stack, 2 + layer.argument_count());
-  const Call call(layer, given.slice(2));
+  const LayerCall call(layer, given.slice(2));
   const at::Tensor& gradient = given[0].toTensor();
   std::vector<at::Tensor> gradients(call.tensors.size());
   c10::List<at::Tensor> results;
@@ -33,25 +33,25 @@ void backward_kernel(Backend backend, const Layer& layer, Stack& stack) {
                     call.tensors[i].is_floating_point() && !gradients[i].defined(),
                 layer.name, ": an internal call asks for a gradient that there cannot be");
     results.push_back(gradients[i] = at::empty_like(call.tensors[i]));
-    if (backend == Backend::cpu) advise_huge_pages(gradients[i]);
+    if (target == Target::cpu) advise_huge_pages(gradients[i]);
   }
-  if (backend != Backend::meta && !results.empty()) {
+  if (target != Target::meta && !results.empty()) {
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-    TORCH_CHECK(layer.has_kernels == nullptr || layer.has_kernels(backend, call), layer.name,
+    TORCH_CHECK(layer.has_kernels == nullptr || layer.has_kernels(target, call), layer.name,
                 ": the arguments of an internal operator do not fit");
-    layer.backward(backend, call, gradient, gradients);
+    layer.backward(target, call, gradient, gradients);
   }
   torch::jit::drop(stack, 2 + layer.argument_count());
   stack.emplace_back(std::move(results));
 }
 
-void attach_layers(torch::Library& library, Backend backend) {
+void attach_layers(torch::Library& library, Target target) {
   for (const Layer* layer : kLayers) {
     library.impl(layer->name,
-                 boxed([=](auto, Stack& stack) { forward_kernel(backend, *layer, stack); }));
-    if (backend == Backend::decomposed) continue;
+                 boxed([=](auto, Stack& stack) { forward_kernel(target, *layer, stack); }));
+    if (target == Target::decomposed) continue;
     library.impl(layer->backward_name().c_str(),
-                 boxed([=](auto, Stack& stack) { backward_kernel(backend, *layer, stack); }));
+                 boxed([=](auto, Stack& stack) { backward_kernel(target, *layer, stack); }));
   }
 }
 
@@ -69,16 +69,14 @@ TORCH_LIBRARY_FRAGMENT(myops, library) {
   }
 }
 
-TORCH_LIBRARY_IMPL(myops, CPU, library) { attach_layers(library, Backend::cpu); }
-TORCH_LIBRARY_IMPL(myops, CUDA, library) { attach_layers(library, Backend::cuda); }
-TORCH_LIBRARY_IMPL(myops, Meta, library) { attach_layers(library, Backend::meta); }
+TORCH_LIBRARY_IMPL(myops, CPU, library) { attach_layers(library, Target::cpu); }
+TORCH_LIBRARY_IMPL(myops, CUDA, library) { attach_layers(library, Target::cuda); }
+TORCH_LIBRARY_IMPL(myops, Meta, library) { attach_layers(library, Target::meta); }
 TORCH_LIBRARY_IMPL(myops, CompositeExplicitAutograd, library) {
-  attach_layers(library, Backend::decomposed);
+  attach_layers(library, Target::decomposed);
 }
-TORCH_LIBRARY_IMPL(myops, FuncTorchBatched, library) {
-  attach_layers(library, Backend::decomposed);
-}
-TORCH_LIBRARY_IMPL(myops, Batched, library) { attach_layers(library, Backend::decomposed); }
+TORCH_LIBRARY_IMPL(myops, FuncTorchBatched, library) { attach_layers(library, Target::decomposed); }
+TORCH_LIBRARY_IMPL(myops, Batched, library) { attach_layers(library, Target::decomposed); }
 
 TORCH_LIBRARY_IMPL(myops, Autograd, library) {
   for (const Layer* layer : kLayers) {

@@ -1,8 +1,7 @@
-// All that the engine knows of a formula's header: a few strings and tables of pointers to loops.
+// All that the engine knows of a compiled formula: its text, and tables of pointers to loops.
 // It includes no torch header, so an operator's own sources compile in seconds.
 #pragma once
 
-#include <myops/formula/symbol.h>
 #include <myops/pointwise/cpu/table.h>
 #include <myops/pointwise/cuda/table.h>
 #include <myops/runtime/capability.h>
@@ -12,24 +11,29 @@
 namespace myops::pointwise {
 
 struct FormulaDefinition {
-  formula::Symbol (*record)(const formula::Symbol* arguments);  // Null if there is no formula.
+  const char* text;  // Null if there is no formula.
   const char* domain;
-  bool zero_absorbs;
+};
+
+struct CompiledRoutine {
+  const char* lineage;
+  bool of_slope;
+  int sources;
+  PerIsa<cpu::Loops> cpu;
+  const cuda::Launchers* cuda;  // Null in a build without CUDA.
 };
 
 // The tag changes with the layout of this or of anything that a loop reads, so that a library built
 // for another cannot register.
-struct [[gnu::abi_tag("v3")]] Definition {
-  const char* signature;
-  const char* builtin;
+struct [[gnu::abi_tag("v4")]] Definition {
   FormulaDefinition formula;
   FormulaDefinition slope;
-  PerIsa<cpu::Table> cpu;
-  const cuda::Table* cuda;  // Null in a build without CUDA.
+  const char* builtin;
+  std::span<const CompiledRoutine> routines;
 };
 
-// Adds an operator to a user's namespace, or gives the one of that name a new formula.
-// `definition` must live as long as the process.
+// Adds an operator to a user's namespace, or gives the one of that name a new formula. A formula
+// of several results gets only the name. `definition` must live as long as the process.
 MYOPS_API void register_operator(const char* library, const Definition& definition);
 
 // The same while a library loads, when an exception would abort the process. Returns null, or the

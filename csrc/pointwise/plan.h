@@ -2,7 +2,7 @@
 #pragma once
 
 #include <myops/formula/compiler.h>
-#include <myops/runtime/element.h>
+#include <myops/formula/element.h>
 
 #include <cstdint>
 
@@ -10,18 +10,26 @@ namespace myops::pointwise {
 
 inline constexpr int kMaxRank = 10;  // After merging the axes that can be merged.
 
-// A formula with more arguments has no compiled loops: they would overflow a CUDA launch.
-inline constexpr int kMaxLoopArguments = 16;
+// Of a compiled loop. More would overflow a CUDA launch.
+inline constexpr int kMaxLoopOperands = 34;
 
-// What a compiled loop computes. All but `value` multiply their results by a factor, which is the
-// incoming gradient.
-enum class LoopKind : uint8_t {
-  value,
-  input_gradients,  // One result for each input.
-  all_gradients,    // One result for each input and parameter.
-  slope,            // The formula's Slope, which takes the value in place of the input.
+// What a compiled loop's operands are. They are its sources, and then its results.
+struct Roles {
+  int inputs;
+  int sources;
+  int results;
+  uint64_t parameters;  // A bit for each parameter, and for each gradient of one.
+  bool is_backward;     // Only its kernels on CUDA can sum their results.
+
+  [[nodiscard]] MYOPS_INLINE constexpr bool is_parameter(int operand) const {
+    return (parameters >> operand & 1) != 0;
+  }
+  // Whether the loop takes the two operands from `first` on as an interleaved pair.
+  [[nodiscard]] MYOPS_INLINE constexpr bool may_interleave(int first) const {
+    return inputs == 2 &&
+           (first == 0 || (results > 1 && !is_parameter(first) && !is_parameter(first + 1)));
+  }
 };
-inline constexpr int kLoopKindCount = 4;
 
 struct Operand {
   void* data;     // Null for a number, and for a result that nobody wants.

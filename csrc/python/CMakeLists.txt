@@ -1,8 +1,9 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
-Python_add_library(_C MODULE WITH_SOABI module.cpp)
+Python_add_library(_C MODULE WITH_SOABI formula.cpp module.cpp)
 target_link_libraries(_C PRIVATE myops "${MYOPS_TORCH_ROOT}/lib/libtorch_python.so")
-set_target_properties(_C PROPERTIES CXX_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN/lib")
+set_target_properties(_C PROPERTIES UNITY_BUILD ON CXX_VISIBILITY_PRESET hidden
+                      INSTALL_RPATH "$ORIGIN/lib")
 
 # Some builds of torch bring their own pybind11, and the others name the one they were built with.
 if(NOT EXISTS "${MYOPS_TORCH_ROOT}/include/pybind11")

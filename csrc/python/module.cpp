@@ -1,10 +1,9 @@
-// The only code that sees Python: build facts, formulas as text, and a call path without torch.ops'
-// overhead.
+// The Python module: build facts, operators, and a call path without torch.ops' overhead.
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <myops/api/invoke.h>
-#include <myops/formula/text.h>
 #include <myops/pointwise/autograd/evaluate.h>
 #include <myops/pointwise/schemas/operator.h>
+#include <myops/python/formula.h>
 #include <myops/runtime/capability.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -109,36 +108,21 @@ PyObject* evaluate(PyObject* capsule, PyObject* const* given, Py_ssize_t count) 
 }
 
 // Each result has `dtype`, or else the type computed in.
-py::object make_evaluator(const std::string& text, const py::object& dtype,
+py::object make_evaluator(const PythonFormula& formula, const py::object& dtype,
                           const std::vector<bool>& is_wide) {
   static PyMethodDef method{"evaluate",
                             reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(evaluate)),
                             METH_FASTCALL, nullptr};
-  pointwise::Pass pass{&pointwise::Formula::find(text).value, {}, {}};
+  pointwise::Pass pass{.formula = formula.pointer, .result_specs = {}};
   TORCH_CHECK(THPDtype_Check(dtype.ptr()) && std::ssize(is_wide) == pass.routine->result_count(),
               "myops: the types do not fit the formula");
   pass.dtype = reinterpret_cast<THPDtype*>(dtype.ptr())->scalar_type;
   for (const bool wide : is_wide) {
-    pass.like.push_back(wide ? pointwise::kLikeWideValue : pointwise::kLikeValue);
+    pass.result_specs.push_back(wide ? pointwise::kAsWideValue : pointwise::kAsValue);
   }
   const py::capsule held(new pointwise::Pass(std::move(pass)),
                          [](void* owned) { delete static_cast<pointwise::Pass*>(owned); });
   return py::reinterpret_steal<py::object>(PyCFunction_New(&method, held.ptr()));
-}
-
-// The name, how many inputs there are, and each argument's name and default.
-py::tuple read_signature(const std::string& text) {
-  const formula::Signature signature(text);
-  py::list arguments;
-  for (const auto& [name, default_value, same_as] :
-       std::span(signature.arguments, signature.size)) {
-    arguments.append(py::make_tuple(name, default_value));
-  }
-  return py::make_tuple(signature.name, signature.inputs, arguments);
-}
-
-std::string text_of(const std::string& name) {
-  return to_text(pointwise::find_operator(name).formula().description);
 }
 
 // The overloads' names, for each Writes, by whether some parameters are tensors and some numbers.
@@ -156,17 +140,7 @@ std::map<std::pair<bool, bool>, std::vector<std::string>> overloads_of(const std
   return names;
 }
 
-// Each clause: a position, a limit, and whether values below, at and above it are admitted.
-py::list domain_of(const std::string& name) {
-  py::list clauses;
-  for (const pointwise::Constraint& clause : pointwise::find_operator(name).formula().domain) {
-    clauses.append(py::make_tuple(clause.position, clause.limit, clause.admits_less,
-                                  clause.admits_equal, clause.admits_greater));
-  }
-  return clauses;
-}
-
-// Also for the operators that there already are.
+// Also for the operators that there already are. It is for those of libraries, so it cannot fail.
 void for_each_operator(const py::function& callback) {
   static py::handle listener;
   listener = callback.inc_ref();
@@ -174,8 +148,10 @@ void for_each_operator(const py::function& callback) {
          const py::gil_scoped_acquire gil;
          try {
            listener(added);
-         } catch (py::error_already_set& error) {  // A library is loading, and cannot fail.
-           error.discard_as_unraisable(added.c_str());
+         } catch (py::error_already_set& error) {
+           // Python raises an interrupt once the library has loaded.
+           error.matches(PyExc_KeyboardInterrupt) ? PyErr_SetInterrupt()
+                                                  : error.discard_as_unraisable(added.c_str());
          }
        })) {
     callback(name);
@@ -190,17 +166,8 @@ PYBIND11_MODULE(_C, module) {
   module.def("cap_cpu_capability", torch::wrap_pybind_function(myops::cap_cpu_capability));
   module.def("built_with_cuda", myops::built_with_cuda);
   module.def("formula_keys", myops::pointwise::formula_keys);
-  module.def("read_signature", torch::wrap_pybind_function(myops::read_signature));
+  myops::bind_formulas(module);
   module.def("overloads_of", torch::wrap_pybind_function(myops::overloads_of));
-  module.def("domain_of", torch::wrap_pybind_function(myops::domain_of));
-  module.def("text_of", torch::wrap_pybind_function(myops::text_of));
-  module.def("canonical_text", torch::wrap_pybind_function([](const std::string& text) {
-               return to_text(myops::formula::parse(text));
-             }));
-  module.def("header_of",
-             torch::wrap_pybind_function([](const std::string& text, const std::string& name) {
-               return to_header(myops::formula::parse(text), name);
-             }));
   module.def("define_operator",
              torch::wrap_pybind_function_no_gil(myops::pointwise::define_operator));
   module.def("for_each_operator", myops::for_each_operator);

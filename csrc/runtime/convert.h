@@ -2,8 +2,8 @@
 // rounds to the nearest, ties to even.
 #pragma once
 
+#include <myops/formula/element.h>
 #include <myops/formula/math/basics.h>
-#include <myops/runtime/element.h>
 
 #ifdef __CUDACC__
 #include <cuda_bf16.h>

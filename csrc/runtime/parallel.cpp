@@ -37,17 +37,17 @@ void parallel_for(int64_t count, int64_t grain, c10::function_ref<void(int64_t, 
 }
 
 #ifdef __x86_64__
-FlushSubnormals::FlushSubnormals(bool enabled)
-    : changed_(enabled && _MM_GET_FLUSH_ZERO_MODE() == _MM_FLUSH_ZERO_OFF) {
-  if (changed_) _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);
+SubnormalResults::SubnormalResults(std::optional<bool> flush)
+    : changed_(flush == (_MM_GET_FLUSH_ZERO_MODE() == _MM_FLUSH_ZERO_OFF)) {
+  if (changed_) _mm_setcsr(_mm_getcsr() ^ _MM_FLUSH_ZERO_ON);
 }
 
-FlushSubnormals::~FlushSubnormals() {
-  if (changed_) _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_OFF);
+SubnormalResults::~SubnormalResults() {
+  if (changed_) _mm_setcsr(_mm_getcsr() ^ _MM_FLUSH_ZERO_ON);
 }
 #else
-FlushSubnormals::FlushSubnormals(bool /*enabled*/) {}
-FlushSubnormals::~FlushSubnormals() = default;
+SubnormalResults::SubnormalResults(std::optional<bool> /*flush*/) {}
+SubnormalResults::~SubnormalResults() = default;
 #endif
 
 }  // namespace myops

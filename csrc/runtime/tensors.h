@@ -2,7 +2,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <myops/runtime/element.h>
+#include <myops/formula/element.h>
 
 #include <string_view>
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch.nn import Module
 
-from myops._fusion import known_classes, plans, subclass
+from myops._fusion import known_classes, subclass, variants
 
 Model = TypeVar("Model", bound=Module)
 
@@ -105,7 +105,7 @@ def _obstacle(module: Module, compile: bool) -> str:
         return "its forward method has been replaced"
     if torch.nn.utils.parametrize.is_parametrized(module):
         return "it is parametrized"
-    tensors = plans.tensors_of(module)
+    tensors = variants.tensors_of(module)
     if any(torch.nn.parameter.is_lazy(t) or t.numel() > _MAX_PARAMETER_SIZE for t in tensors):
         return "it holds a tensor that is lazy, or too large to be a formula's parameter"
     required = [
@@ -119,10 +119,10 @@ def _obstacle(module: Module, compile: bool) -> str:
     for shape in dict.fromkeys(_likely_shapes(tensors)):
         with torch.inference_mode(False), torch.enable_grad():
             x = torch.empty(shape, dtype=dtype, device="cpu", requires_grad=True)
-            plan = runner.plan_for(module, (x,) * len(required), keywords)
-        if plan.kernel is not None:
+            variant = runner.variant_for(module, (x,) * len(required), keywords)
+        if variant.fused_call is not None:
             return ""
-        obstacles.append(plan.obstacle)
+        obstacles.append(variant.obstacle)
     return min(obstacles, key=lambda obstacle: obstacle.startswith("it fails"))
 
 

@@ -14,6 +14,13 @@ Device = torch.device | str | int | None
 LayerCall = tuple[str, list[Tensor | None], list[float]]
 
 
+def plain_number(value: Any) -> Any:
+    """torch.ops and TorchScript take Python's own numbers, but not NumPy's."""
+    if isinstance(value, (int, float)) or not isinstance(value, numbers.Real):
+        return value
+    return int(value) if isinstance(value, numbers.Integral) else float(value)
+
+
 def check_channels(x: Tensor, name: str, channels: int | None, dim: int) -> None:
     if channels is not None:  # noqa: SIM102 (TorchScript narrows the type only this way)
         if dim < -x.dim() or dim >= x.dim() or x.size(dim) != channels:
@@ -139,7 +146,11 @@ class Activation(torch.nn.Module):
         self._order = ",".join(values)  # TorchScript cannot type an empty list.
         self.reset_parameters()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, plain_number(value))
+
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state = {name: plain_number(value) for name, value in state.items()}
         super().__setstate__({"_initial_tensors": {}} | state)  # The first release had none.
 
     @torch.no_grad()

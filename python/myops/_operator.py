@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from myops import _C
+from myops._module import plain_number
 from myops._torch import dynamo, integration
 
 Function = TypeVar("Function", bound=Callable[..., Tensor])
@@ -59,13 +60,6 @@ def _as_tensor(parameter: Tensor | int | float) -> Tensor:
     return torch.tensor(float(parameter), dtype=torch.float64, device="cpu")
 
 
-def _plain(argument: Any) -> Any:
-    """torch.ops takes Python's own numbers, but not NumPy's."""
-    if isinstance(argument, (int, float)) or not isinstance(argument, numbers.Real):
-        return argument
-    return int(argument) if isinstance(argument, numbers.Integral) else float(argument)
-
-
 SCRIPT_HELPERS = {
     "Tensor": Tensor,
     "Optional": Tensor | None,
@@ -100,13 +94,14 @@ class Operator:
     def __init__(self, library: str, name: str, parameters: list[inspect.Parameter]) -> None:
         self.qualified = f"{library}::{name}"
         self.parameters = parameters
-        _, self.inputs, declared = _C.read_signature(_C.text_of(self.qualified).splitlines()[1])
+        formula = _C.formula_of(self.qualified)
+        _, self.inputs, declared = _C.read_signature(formula.signature)
         self.names = [parameter.name for parameter in parameters]
         self.defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self.follows = {name: leader for name, leader in declared if leader in self.names}
         self.overloads = integration.overloads_of(self.qualified)
         self.domains: list[list[dynamo.Clause]] = [[] for _ in parameters]
-        for position, limit, below, at, above in _C.domain_of(self.qualified):
+        for position, limit, below, at, above in formula.domain:
             self.domains[position].append((limit, below, at, above))
         self.quick = [_C.make_caller(self.qualified, self.inputs, form) for form in range(3)]
         self.function = self._write_function(library, name)
@@ -125,7 +120,7 @@ class Operator:
                 if isinstance(argument, torch.fx.Proxy):
                     proxy: Any = argument.__torch_function__(self.function, (), (*arguments, out))
                     return proxy
-        arguments = tuple(map(_plain, arguments))
+        arguments = tuple(map(plain_number, arguments))
         inputs, given = arguments[: self.inputs], arguments[self.inputs :]
         if self.qualified == "myops::add" and any(isinstance(x, _NUMBERS) for x in inputs):
             return _add_number(inputs[0], inputs[1], given[0], out)

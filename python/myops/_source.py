@@ -115,10 +115,10 @@ class {self.class_name}({p}{base}):
 
 
 def _from_facts(facts: dict[str, Any]) -> Interface:
-    """Reads what csrc/pointwise/facts.h states of a formula."""
+    """Reads what the generator states of a formula."""
 
     def number(text: str) -> str:  # A builtin takes integers, which a float would promote.
-        return text if not text or "builtin" in facts else repr(float(text))
+        return text if not text or facts["builtin"] else repr(float(text))
 
     inputs, parameters = (
         facts["arguments"][: facts["inputs"]],
@@ -134,10 +134,10 @@ def _from_facts(facts: dict[str, Any]) -> Interface:
             else Parameter(each["name"], number(each["default"]), number(each["initial"]))
             for each in parameters
         ],
-        facts.get("description", ""),
+        facts["description"],
         facts["channel_dim"],
-        facts.get("positional_inplace", False),
-        takes_numbers="builtin" in facts,
+        facts["positional_inplace"],
+        takes_numbers=bool(facts["builtin"]),
     )
 
 

@@ -78,7 +78,7 @@ class AntiAliasedSnake(torch.nn.Module):
     @torch.jit.unused
     def _has_hooked_children(self) -> bool:
         children = [module for module in self.modules() if module is not self]
-        return any(modes.does_more_than_forward(m) or "forward" in vars(m) for m in children)
+        return any(map(modes.must_be_called, children))
 
 
 class ApertusXIELU(torch.nn.Module):

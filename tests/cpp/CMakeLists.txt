@@ -21,7 +21,7 @@ function(add_gtest name)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
 endfunction()
 
-add_gtest(api_test api_test.cpp layers_test.cpp stored_test.cpp)
+add_gtest(api_test api_test.cpp functions_test.cpp layers_test.cpp stored_test.cpp)
 target_compile_definitions(api_test PRIVATE MYOPS_STORED="${PROJECT_SOURCE_DIR}/tests/stored")
 
 add_gtest(jit_test jit_test.cpp)
@@ -50,10 +50,9 @@ target_link_options(sanitized_test PRIVATE ${sanitizers})
 # torch keeps its registries until the process ends.
 set_tests_properties(sanitized_test PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
 
-target_compile_definitions(sanitized_test PRIVATE MYOPS_BUILDING_CATALOGUE)
-
 # The parser reads users' files. This has its own copy of it, and of all that a graph then meets.
-set(graph_sources formula/derivative formula/graph formula/header formula/text
+set(graph_sources formula/derivative formula/graph formula/lower formula/repair formula/source
+    formula/text
     pointwise/evaluator/schedule)
 list(TRANSFORM graph_sources REPLACE ".+" "${PROJECT_SOURCE_DIR}/csrc/\\0.cpp")
 add_gtest(fuzz_test fuzz_test.cpp ${graph_sources})

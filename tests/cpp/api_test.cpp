@@ -1,7 +1,7 @@
 // The C++ callers: the dispatcher, the functions, the functional forms and the modules.
 #include <gtest/gtest.h>
+#include <myops/formula/signature.h>
 #include <myops/myops.h>
-#include <myops/pointwise/traits.h>
 #include <myops_table.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/nn/modules/activation.h>
@@ -209,9 +209,10 @@ void check_module() {
   }
 }
 
-#define MYOPS_TEST_MODULE(name, Class)                                                             \
-  TEST(Modules, Class) {                                                                           \
-    check_module<nn::Class, nn::Class##Options, pointwise::Traits<activations::Class>::kInputs>(); \
+#define MYOPS_TEST_MODULE(name, Class)                                        \
+  TEST(Modules, Class) {                                                      \
+    check_module<nn::Class, nn::Class##Options,                               \
+                 formula::Signature(activations::Class::signature).inputs>(); \
   }
 MYOPS_FOR_EACH_OPERATOR(MYOPS_TEST_MODULE)
 

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 #include <myops/api/invoke.h>
 #include <myops/layers/anti_aliased/cuda_entry.h>
+#include <myops/pointwise/cuda/entries.h>
 #include <myops/pointwise/schemas/operator.h>
 #include <myops_table.h>
 #include <on_host.h>
@@ -19,14 +20,21 @@ using Key = c10::DispatchKey;
 using Shape = std::vector<int64_t>;
 
 // Registers a twin of a catalogue operator whose CUDA kernels run on the host.
-template <class Struct>
-const Formula& host_twin(const std::string& name) {
-  static constexpr auto kTable = layers::anti_aliased::cuda_table_of<Struct, testing::OnHost>();
-  static Definition definition = *find_operator("myops::" + name).formula().definition;
-  definition.cuda = &kTable;
+template <class... Routines>
+const Formula& host_twin(const std::string& name, RoutineList<Routines...> /*all*/) {
+  static constexpr cuda::Launchers kLaunchers[] = {
+      cuda::Entries<testing::OnHost>::of<Routines>()...};
+  static Definition definition = *find_operator("myops::" + name).formula()->definition;
+  static std::vector routines(definition.routines.begin(), definition.routines.end());
+  int index = 0;
+  (layers::anti_aliased::attach_to<Routines, testing::OnHost>(&kLaunchers[index++]), ...);
+  for (size_t i = 0; i < routines.size(); ++i) routines[i].cuda = &kLaunchers[i];
+  definition.routines = routines;
   register_operator("host", definition);
-  return find_operator("host::" + name).formula();
+  return *find_operator("host::" + name).formula();
 }
+
+#define MYOPS_HOST_TWIN(name) host_twin(#name, generated::in_myops::of_##name::Routines{})
 
 c10::IValue call(const std::string& name, const char* overload, Key key, torch::jit::Stack stack) {
   const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), overload);
@@ -178,11 +186,11 @@ void check_operator(const Formula& formula) {
 }
 
 #define MYOPS_TEST_ON_HOST(name, Class) \
-  TEST(CudaOnHost, Class) { check_operator(host_twin<activations::Class>(#name)); }
+  TEST(CudaOnHost, Class) { check_operator(MYOPS_HOST_TWIN(name)); }
 MYOPS_FOR_EACH_OPERATOR(MYOPS_TEST_ON_HOST)
 
 TEST(CudaOnHost, ThreadsThatSumSeveralPacks) {
-  const Formula& add = host_twin<activations::Add>("add");
+  const Formula& add = MYOPS_HOST_TWIN(add);
   for (const auto& [shape, others] :
        std::vector<std::pair<Shape, Shape>>{{{540'001}, {1}}, {{70'000, 3}, {3}}}) {
     Scenario(add, at::randn(shape, at::kDouble), others).check_gradients(3);
@@ -190,7 +198,7 @@ TEST(CudaOnHost, ThreadsThatSumSeveralPacks) {
 }
 
 TEST(CudaOnHost, DenseThreadsThatWalk) {
-  const Formula& elu = host_twin<activations::ELU>("elu");
+  const Formula& elu = MYOPS_HOST_TWIN(elu);
   for (const Shape& others : {Shape{3, 1}, Shape{140}}) {
     const Shape shape = others.size() == 2 ? Shape{1, 3, 180'004} : Shape{3'901, 140};
     Scenario(elu, at::randn(shape), others).check_gradients(2);
@@ -198,7 +206,7 @@ TEST(CudaOnHost, DenseThreadsThatWalk) {
 }
 
 TEST(CudaOnHost, AntiAliasedRowsOfEveryLength) {
-  const Formula& snake = host_twin<activations::Snake>("snake");
+  const Formula& snake = MYOPS_HOST_TWIN(snake);
   const int64_t tile = layers::anti_aliased::outputs_per_block(sizeof(double));
   for (const int64_t length :
        Shape{1, 2, 3, 4, 6, tile - 1, tile, tile + 1, tile + 2, tile + 3, tile + 6, 2 * tile}) {
@@ -209,7 +217,7 @@ TEST(CudaOnHost, AntiAliasedRowsOfEveryLength) {
 }
 
 TEST(CudaOnHost, LimitsAtInfinity) {
-  host_twin<activations::SwiGLU>("swiglu");
+  MYOPS_HOST_TWIN(swiglu);
   const Tensor gate = at::tensor({-INFINITY, 0.0F, INFINITY, NAN, -INFINITY});
   const Tensor result = call("host::swiglu", "", Key::CUDA, {gate, at::ones({5})}).toTensor();
   EXPECT_TRUE(at::allclose(result, at::tensor({0.0F, 0.0F, INFINITY, NAN, 0.0F}), 0, 0, true));

@@ -2,7 +2,10 @@
 // everything that a graph meets. MYOPS_FUZZ_ROUNDS sets the length of the run.
 #include <c10/util/Exception.h>
 #include <gtest/gtest.h>
-#include <myops/formula/text.h>
+#include <myops/formula/derivative.h>
+#include <myops/formula/lower.h>
+#include <myops/formula/repair.h>
+#include <myops/formula/source.h>
 #include <myops/pointwise/evaluator/schedule.h>
 
 #include <cstdlib>
@@ -14,13 +17,12 @@ namespace {
 
 constexpr std::string_view kSeed = R"(myops formula 1
 seed(x, y; a=1, b=a)
-zero_absorbs
 argument 0
 argument 1
 argument 2
 constant -0.5
-multiply 0 3
-exp 4
+absorbing multiply 0 2
+narrow 4 3
 less 5 1
 not 6
 where 0 2 7
@@ -55,6 +57,9 @@ const std::vector<std::string> kWords{"0",
                                       " ",
                                       "\n",
                                       "add",
+                                      "absorbing exp",
+                                      "cast",
+                                      "zero_absorbs",
                                       "and",
                                       "equal",
                                       "floor",
@@ -112,25 +117,24 @@ void exercise(const formula::Description& parsed) {
   std::vector<int> all(arity);
   std::iota(all.begin(), all.end(), 0);
   const std::vector<int> first{0};
-  const formula::Graph backward = backward_graph(parsed.graph, {arity, arity}, all, first);
-  const formula::Graph twice = forward_graph(backward, {arity, arity + 1}, first);
+  const formula::Graph backward = backward_graph(parsed.graph, {1, arity, arity}, all, first);
+  const formula::Graph twice = forward_graph(backward, {1, arity, arity + 1}, first);
   for (const auto& [graph, count] : {std::pair(&parsed.graph, arity), {&twice, arity + 2}}) {
-    const pointwise::cpu::Schedules schedules(*graph, {arity, count}, parsed.zero_absorbs);
+    // The scheduler raises if a step that it cannot compute is left.
+    const pointwise::cpu::Schedules schedules(lower(*graph, {ElementType::bfloat16, 4}),
+                                              {1, arity, count}, count > arity);
+    to_function(repaired_graph(schedules.graph, schedules.arguments), "compute", count > arity);
     std::string uniform(count, 1);
     uniform[0] = 0;
-    const auto& schedule = schedules.for_uniform_sources(uniform);
-    for (const auto& code : {schedule.setup, schedule.body}) {
-      for (const auto& instruction : code) {
-        for (const int place : {instruction.a, instruction.b, instruction.c}) {
-          ASSERT_TRUE(place >= 0 && place < schedule.places) << canonical;
+    for (const auto& schedule : {schedules.for_uniform_sources(uniform), schedules.careful()}) {
+      for (const auto& code : {schedule.setup, schedule.body}) {
+        for (const auto& instruction : code) {
+          for (const int place : {instruction.a, instruction.b, instruction.c}) {
+            ASSERT_TRUE(place >= 0 && place < schedule.places) << canonical;
+          }
         }
       }
     }
-    const formula::Graph values = graph->values_only();
-    ASSERT_FALSE(values.has(formula::Operation::incoming) ||
-                 values.has(formula::Operation::route) ||
-                 values.has(formula::Operation::own_result))
-        << canonical;
   }
 }
 

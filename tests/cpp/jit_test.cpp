@@ -191,7 +191,7 @@ class Jit : public ::testing::Test {
 
   // The backward of the backward, in every argument. Past eight tensors it goes by addresses.
   static void check_second_order(const std::string& name, at::ScalarType type) {
-    const Formula& formula = find_operator("myops::" + name).formula();
+    const Formula& formula = *find_operator("myops::" + name).formula();
     std::vector<Tensor> arguments;
     for (int i = 0; i < formula.signature.size + 2; ++i) {
       const bool is_parameter = i >= formula.signature.inputs && i < formula.signature.size;
@@ -228,9 +228,9 @@ TEST_F(Jit, EveryKindOfStep) {
     if (is_result) results += c10::str(' ', count);
     return count++;
   };
-  [&]<class... All>(formula::PrimitiveList<All...>) {
-    (add(c10::str(All::kName, " 0")), ...);
-  }(formula::AllPrimitives{});
+#define MYOPS_ADD(name, ...) add(#name " 0");
+  MYOPS_FOR_EACH_PRIMITIVE(MYOPS_ADD)
+#undef MYOPS_ADD
   for (const char* name :
        {"add", "subtract", "multiply", "divide", "pow", "fmod", "maximum", "minimum"}) {
     add(c10::str(name, " 0 1"));
@@ -251,7 +251,7 @@ TEST_F(Jit, EveryKindOfStep) {
 TEST_F(Jit, LimitsAtInfinityAndOverflowedGradients) {
   const Tensor x = at::tensor({-INFINITY, INFINITY, NAN, 1e30F, 0.5F, INFINITY});
   const Tensor factor = at::tensor({1.0F, 1.0F, 1.0F, 1.0F, 0.0F, INFINITY});
-  const Tensor result = evaluate(Key::CUDA, find_operator("myops::gaussian").formula().key,
+  const Tensor result = evaluate(Key::CUDA, find_operator("myops::gaussian").formula()->key,
                                  "b0:0/b0:0", {x, {}, {}, factor, factor}, {0})[0];
   EXPECT_TRUE(at::allclose(result, at::tensor({0.0F, 0.0F, NAN, 0.0F, 0.0F, NAN}), 0, 0, true));
 }

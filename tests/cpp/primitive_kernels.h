@@ -1,16 +1,15 @@
 // Compiled once for each instruction set.
 #pragma once
 
-#include <myops/formula/math/power.h>
+#include <myops/formula/real.h>
 #include <primitive_table.h>
 
 namespace myops::inline MYOPS_ISA::primitive_kernels {
 
-template <class Primitive, class T>
+template <auto kCompute, class T>
 void run(const T* x, T* y) {
   using V = math::Native<T>;
-  for (int i = 0; i < testing::kBatch; i += V::kLanes)
-    Primitive::compute(V::load(x + i)).store(y + i);
+  for (int i = 0; i < testing::kBatch; i += V::kLanes) kCompute(V::load(x + i)).store(y + i);
 }
 
 template <bool kPow, class T>
@@ -22,11 +21,16 @@ void run_binary(const T* a, const T* b, T* y) {
   }
 }
 
-template <class... All>
-constexpr testing::Primitives tabulate(formula::PrimitiveList<All...> /*all*/) {
-  return {{{All::kName, All::kUlps, run<All, float>, run<All, double>}...},
+#define MYOPS_COMPUTE(name, ...) constexpr auto k_##name = [](auto x) { return math::name(x); };
+MYOPS_FOR_EACH_PRIMITIVE(MYOPS_COMPUTE)
+#undef MYOPS_COMPUTE
+
+constexpr testing::Primitives tabulate() {
+#define MYOPS_ROW(name, ulps, ...) {#name, ulps, run<k_##name, float>, run<k_##name, double>},
+  return {{MYOPS_FOR_EACH_PRIMITIVE(MYOPS_ROW)},
           {run_binary<true, float>, run_binary<true, double>},
           {run_binary<false, float>, run_binary<false, double>}};
+#undef MYOPS_ROW
 }
 
 }  // namespace myops::inline MYOPS_ISA::primitive_kernels
@@ -34,4 +38,4 @@ constexpr testing::Primitives tabulate(formula::PrimitiveList<All...> /*all*/) {
 template <>
 constinit const myops::testing::Primitives
     myops::IsaTable<myops::testing::Primitives, void, myops::Isa::MYOPS_ISA>::table =
-        primitive_kernels::tabulate(formula::AllPrimitives{});
+        primitive_kernels::tabulate();

@@ -51,6 +51,15 @@ Wide inverse_of_erf(Wide p, Wide q) {
   return y;
 }
 
+// To a type with that many bits after the point, and that range of exponents.
+template <class Wide>
+Wide rounded_to(Wide x, int bits, int least, int most) {
+  if (x == 0 || !std::isfinite(x)) return x;
+  const int place = std::max(std::ilogb(x), least) - bits;
+  const Wide nearest = std::scalbn(std::nearbyint(std::scalbn(x, -place)), place);
+  return nearest != 0 && std::ilogb(nearest) > most ? x * INFINITY : nearest;
+}
+
 template <class Wide>
 auto reference_of(std::string_view name) -> Wide (*)(Wide) {
   const std::pair<std::string_view, Wide (*)(Wide)> references[] = {
@@ -67,6 +76,9 @@ auto reference_of(std::string_view name) -> Wide (*)(Wide) {
       {"atanh", [](Wide x) { return std::atanh(x); }},
       {"erfc", [](Wide x) { return std::erfc(x); }},
       {"round", [](Wide x) { return std::nearbyint(x); }},
+      {"to_float32", [](Wide x) { return rounded_to(x, 23, -126, 127); }},
+      {"to_float16", [](Wide x) { return rounded_to(x, 10, -14, 15); }},
+      {"to_bfloat16", [](Wide x) { return rounded_to(x, 7, -126, 127); }},
       {"erfcx", erfcx_of<Wide>},
       {"erfinv",
        [](Wide x) { return std::copysign(inverse_of_erf(std::abs(x), 1 - std::abs(x)), x); }},

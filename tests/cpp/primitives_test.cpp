@@ -1,6 +1,6 @@
 // Each primitive keeps its stated bound over its whole range, on every instruction set.
 #include <gtest/gtest.h>
-#include <myops/formula/formula.h>
+#include <myops/formula/vec.h>
 #include <primitive_table.h>
 
 #include <array>
@@ -77,10 +77,7 @@ template <class T>
 void check_pow(void (*run)(const T*, const T*, T*)) {
   for_each_pair(run, [](T x, T n, T y) {
     const long double exact = std::pow(1.0L * x, n);
-    const double spread = std::fmin(std::abs(n * std::log(std::abs(x))), 800);
-    const bool is_whole = n == std::round(n) && exact == static_cast<T>(exact);
-    const double bound = sizeof(T) == sizeof(float) ? 1 : 2 * (2 + 2 * spread);
-    EXPECT_LE(ulp_error(y, exact), is_whole ? 0 : bound) << x << " ^ " << n;
+    EXPECT_LE(ulp_error(y, exact), exact == static_cast<T>(exact) ? 0 : 1) << x << " ^ " << n;
   });
 }
 
@@ -122,39 +119,6 @@ INSTANTIATE_TEST_SUITE_P(Released, OnEachIsa, ::testing::Values("default", "avx2
 #ifdef MYOPS_WITH_TEST_ISAS
 INSTANTIATE_TEST_SUITE_P(Portable, OnEachIsa, ::testing::Values("portable16", "gpu_arithmetic"));
 #endif
-
-// The value and the derivative of a function on dual numbers.
-std::pair<double, double> at(double x, auto function) {
-  using Real = formula::Real<math::Vec<double, 1>>;
-  const auto y = function(formula::dual<1>(Real(x), Real(1)));
-  return {detach(y).lanes.lanes,
-          Real(formula::tangent::settle(formula::tangent_at<1>(y))).lanes.lanes};
-}
-
-using Pair = std::pair<double, double>;
-
-TEST(Functions, WholePowers) {
-  EXPECT_EQ(at(-2, [](auto x) { return formula::power<0>(x); }), Pair(1, 0));
-  EXPECT_EQ(at(-2, [](auto x) { return formula::power<1>(x); }), Pair(-2, 1));
-  EXPECT_EQ(at(-2, [](auto x) { return formula::power<6>(x); }), Pair(64, -192));
-  EXPECT_EQ(at(-2, [](auto x) { return formula::power<7>(x); }), Pair(-128, 448));
-  EXPECT_EQ(at(-2, [](auto x) { return formula::power<-3>(x); }), Pair(-0.125, -0.1875));
-}
-
-TEST(Functions, ClampsPassNoGradientAtALiteralLimitAndHalfAtAnother) {
-  const auto literal = [](auto x) { return clamp(x, -1, 2.0); };
-  const auto computed = [](auto x) {
-    using Real = decltype(detach(x));
-    return clamp(x, Real(-1), Real(2));
-  };
-  for (const auto& [x, value, slope, shared] : std::vector<std::array<double, 4>>{
-           {-3, -1, 0, 0}, {-1, -1, 0, 0.5}, {0.5, 0.5, 1, 1}, {2, 2, 0, 0.5}, {3, 2, 0, 0}}) {
-    EXPECT_EQ(at(x, literal), Pair(value, slope));
-    EXPECT_EQ(at(x, computed), Pair(value, shared));
-  }
-  EXPECT_TRUE(std::isnan(at(NAN, literal).first));
-  EXPECT_TRUE(std::isnan(at(NAN, computed).first));
-}
 
 }  // namespace
 }  // namespace myops::testing

@@ -93,3 +93,12 @@ def test_fixed_centres_are_not_rounded_with_the_weights():
     torch.testing.assert_close(layer.centers, torch.linspace(-2, 2, 8), rtol=0, atol=0)
     assert layer.width == 4 / 7
     assert layer(torch.ones(5, 2, dtype=torch.bfloat16)).dtype == torch.bfloat16
+
+
+def test_blocks_of_a_float16_weight_gradient_that_overflow_and_cancel(device):
+    rows = 2**15 if device == "cuda" else 4096  # Several blocks.
+    x = torch.full((rows, 512), 2.0, device=device).half()
+    weight = x.new_zeros(1, 512).requires_grad_()
+    incoming = x.new_tensor([40.0, -39.75]).repeat_interleave(rows // 2)[:, None]
+    result = myops.activated_linear(myops.squared_relu, weight)(x)
+    assert torch.autograd.grad(result, weight, incoming)[0].eq(rows // 2).all()

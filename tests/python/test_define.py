@@ -5,6 +5,7 @@ import math
 import random
 import threading
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -220,6 +221,11 @@ def too_long(x):
         (lambda x: x[x > 0] + x[x < 0], "pairs different elements"),
         (lambda x, a=1.0: x * a.view(1, -1, 1), "changes a parameter's shape"),
         (lambda x: x / x.size(-1) ** 0.5, "depends on a tensor's size"),
+        (lambda x: x * min(1.0, 64 / x.size(-1)), "depends on a tensor's size"),
+        (lambda x: x * min(1.0, 640.0 / x.size(-1)), "depends on a tensor's size"),
+        (lambda x: x * (2 if x.size(-1) == 768 else 3), "depends on a tensor's size"),
+        (lambda x: x * (2 if x.dim() == 5 else 3), "depends on a tensor's size"),
+        (lambda x: x * (2 if x.is_cuda else 3), "steps depend on is_cuda"),
         (lambda x: x if x > 0 else -x, "Python if.*torch.where"),
         (lambda x: x * CAPTURED, "captured tensor.*pass it as an argument"),
         (lambda x: x * LEARNED.exp(), "captured tensor that learns"),
@@ -319,6 +325,27 @@ def test_editing_a_formula():
         recorded.backward()
     with pytest.raises(ValueError, match=r"already defined as scaling\(x\)"):
         myops.define("edited", name="scaling")(lambda x, factor=2.0: factor * x)
+
+
+def test_sizes_may_be_read_for_a_reshape():
+    op = defined(lambda x: x.reshape(x.shape[0], x.numel() // x.size(0)).sin().view(x.shape))
+    assert_near(op(X), X.sin())
+
+
+def test_powers_are_exact_and_their_slopes_do_not_overflow():
+    whole = torch.tensor([4.0, 16, 100], dtype=torch.float64)
+    assert defined(lambda x: x**1.5)(whole).tolist() == [8, 64, 1000]
+    far = torch.tensor([1.0, 1e4, 1e20], requires_grad=True)
+    (slope,) = torch.autograd.grad(defined(lambda r: r**-12 - r**-6)(far).sum(), far)
+    torch.testing.assert_close(slope, (6 * far.double() ** -7 - 12 * far.double() ** -13).float())
+
+
+def test_an_interrupt_gets_through_and_the_definition_can_be_repeated():
+    decorate = myops.define("plain", name="interrupted", compile=False)
+    interrupt = mock.patch("torch.library.register_vmap", side_effect=KeyboardInterrupt)
+    with interrupt, pytest.raises(KeyboardInterrupt):
+        decorate(torch.sin)
+    assert_near(torch.vmap(decorate(torch.sin))(X), X.sin())
 
 
 def test_the_probe_catches_what_tracing_cannot_see_and_registers_nothing():

@@ -1,5 +1,6 @@
 """How myops.define compiles, and what it does when it cannot."""
 
+import functools
 import math
 import os
 import signal
@@ -71,6 +72,17 @@ def is_a_file(folder, monkeypatch):
     monkeypatch.setenv("MYOPS_CACHE_DIR", str(folder / "file"))
 
 
+def no_home(folder, monkeypatch):
+    for name in ("HOME", "XDG_CACHE_HOME", "MYOPS_CACHE_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+
+
+def cannot_be_loaded(folder, monkeypatch):
+    run("c++", "-shared", "-x", "c++", os.devnull, "-o", folder / "libnewer.so")
+    monkeypatch.setenv("CXX", f"c++ -Wl,--no-as-needed -L{folder} -lnewer")
+
+
 def no_compiler(folder, monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.delenv("CXX", raising=False)
@@ -81,6 +93,8 @@ def no_compiler(folder, monkeypatch):
     [
         (others_can_write, PermissionError, "others can write"),
         (is_a_file, OSError, "Not a directory"),
+        (no_home, FileNotFoundError, "no home for a cache"),
+        (cannot_be_loaded, OSError, "libnewer"),
         (no_compiler, FileNotFoundError, "needs a C.*20 compiler.*apt install g"),
         (lambda _, monkeypatch: monkeypatch.setenv("CXX", "false"), RuntimeError, "failed.log"),
     ],
@@ -88,16 +102,17 @@ def no_compiler(folder, monkeypatch):
 def test_where_it_cannot_compile(tmp_path, monkeypatch, caplog, spoil, error, pattern):
     monkeypatch.setenv("MYOPS_CACHE_DIR", str(tmp_path))
     spoil(tmp_path, monkeypatch)
+    decorate = functools.partial(myops.define, "obstacles", name=f"sine{abs(hash(pattern))}")
     with pytest.raises(error, match=pattern):
-        defined(torch.sin, compile=True)
-    assert defined(torch.sin, compile=None)(torch.zeros(1)).item() == 0
+        decorate(compile=True)(torch.sin)
+    assert decorate(compile=None)(torch.sin)(torch.zeros(1)).item() == 0
     assert "on the evaluator" in caplog.text
     assert pattern.partition(".*")[0] in caplog.text
 
 
 def test_the_evaluator_writes_no_file_until_its_library_is_used(tmp_path, monkeypatch):
     monkeypatch.setenv("MYOPS_CACHE_DIR", str(tmp_path))
-    op = defined(lambda x: torch.nan_to_num(x) * 2)  # Its library holds the graph alone.
+    op = defined(lambda x: torch.nan_to_num(x) * 2)
     assert op(torch.ones(1)).item() == 2
     assert list(tmp_path.iterdir()) == []
     script = f"""

@@ -206,8 +206,8 @@ def test_malformed_text(text, pattern):
 
 
 def test_text_is_canonical():
-    one = _C.canonical_text(HEAD + "sin 0\ncos 0\nadd 1 2\nresults 3\n")
-    assert _C.canonical_text(HEAD + "exp 0\ncos 0\nsin 0\nadd 2 3\nresults 4") == one
+    one = _C.Formula(HEAD + "sin 0\ncos 0\nadd 1 2\nresults 3\n").text
+    assert _C.Formula(HEAD + "exp 0\ncos 0\nsin 0\nadd 2 3\nresults 4").text == one
     x = torch.randn(5)
     assert_near(torch.ops.myops._apply(one, [x], [0.0]), x.sin() + x.cos())
 

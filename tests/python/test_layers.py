@@ -4,6 +4,7 @@ import copy
 import io
 import pickle
 
+import numpy as np
 import pytest
 import torch
 
@@ -275,3 +276,32 @@ def test_onnx():
     exported = torch.onnx.export(model, (x,), dynamo=True, verbose=False)
     session = runtime.InferenceSession(exported.model_proto.SerializeToString())
     assert_near(torch.from_numpy(session.run(None, {"x": x.numpy()})[0]), model.reference(x))
+
+
+@pytest.mark.parametrize("form", FORMS, ids=str)
+def test_an_input_with_its_negative_bit_set(form):
+    op = BY_NAME["swiglu"]
+    arguments = [a.detach() for a in form.sample(op)]
+    negated = [torch.complex(a, -a).conj().imag for a in arguments]
+    assert all(a.is_neg() for a in negated)
+    compare(form.ours(op), form.eager(op), [a.requires_grad_() for a in negated])
+
+
+LAYERS = {
+    "linear": lambda activation: myops.nn.ActivatedLinear(activation, 6, 2),
+    "anti_aliased": myops.nn.AntiAliased,
+    "packed": lambda activation: myops.nn.Packed(activation, 1),
+    "interleaved": lambda activation: myops.nn.Packed(activation, -1, True, False),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_runs_its_activations_hooks_and_takes_numpy_numbers(name):
+    layer = LAYERS[name](myops.nn.Gabor(omega=0.5, scale=0.25))
+    inputs = torch.randn(2 if name in ("linear", "anti_aliased") else 1, 2, 4, 6).unbind()
+    fused = layer(*inputs)
+    layer.activation.omega = np.float32(0.5)
+    assert_near(layer(*inputs), fused)
+    layer.activation.register_forward_hook(lambda _module, _inputs, result: result * 3)
+    bias = getattr(layer, "bias", 0)
+    assert_near(layer(*inputs), (fused - bias) * 3 + bias)

@@ -81,6 +81,6 @@ target_link_libraries(run_model PRIVATE notebook)
     printed = run(library.with_name("run_model"), file, 1, 4)
     assert_near(torch.tensor(list(map(float, printed.split()))), torch.tensor([0.5, 2]).exp())
 
-    before = myops._C.text_of("notebook::density")
+    before = myops._C.formula_of("notebook::density")
     torch.ops.load_library(library)
-    assert myops._C.text_of("notebook::density") == before
+    assert myops._C.formula_of("notebook::density") == before

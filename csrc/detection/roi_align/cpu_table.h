@@ -1,7 +1,7 @@
 // The CPU's inner loops, which work on one box and a run of channels.
 #pragma once
 
-#include <myops/runtime/element.h>
+#include <myops/formula/element.h>
 
 namespace myops::detection::cpu {
 

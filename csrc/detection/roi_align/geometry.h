@@ -3,7 +3,7 @@
 #pragma once
 
 #include <myops/detection/array.h>
-#include <myops/runtime/element.h>
+#include <myops/formula/element.h>
 
 #include <cmath>
 

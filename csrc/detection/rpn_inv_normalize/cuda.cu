@@ -3,6 +3,6 @@
 
 namespace myops::detection::rpn {
 
-const char* launch(const Call& call, void* stream) { return launch_with<OnDevice>(call, stream); }
+const char* launch(const Launch& call, void* stream) { return launch_with<OnDevice>(call, stream); }
 
 }  // namespace myops::detection::rpn

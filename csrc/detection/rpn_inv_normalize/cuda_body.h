@@ -6,7 +6,7 @@
 
 namespace myops::detection::rpn {
 
-struct Call {
+struct Launch {
   Array deltas, out;
   ElementType type;
   bool accumulates;
@@ -19,9 +19,9 @@ struct Call {
 
 template <class T>
 struct CudaBody {
-  using Arguments = Call;
+  using Arguments = Launch;
 
-  MYOPS_INLINE static void run(const Call& call, int64_t block, int thread) {
+  MYOPS_INLINE static void run(const Launch& call, int64_t block, int thread) {
     const int64_t position = block * kThreadsPerBlock + thread;
     if (position >= call.threads()) return;
     const cuda::Index<int64_t> at(position, call.out, call.out.sizes[1] / 4);
@@ -47,7 +47,7 @@ struct CudaBody {
 };
 
 template <class Runner>
-const char* launch_with(const Call& call, void* stream) {
+const char* launch_with(const Launch& call, void* stream) {
   const int64_t blocks = divide_up(call.threads(), kThreadsPerBlock);
   if (blocks == 0) return nullptr;
   if (call.type == ElementType::float64)
@@ -56,6 +56,6 @@ const char* launch_with(const Call& call, void* stream) {
 }
 
 // Returns CUDA's message if the launch fails, or else null.
-const char* launch(const Call& call, void* stream);
+const char* launch(const Launch& call, void* stream);
 
 }  // namespace myops::detection::rpn

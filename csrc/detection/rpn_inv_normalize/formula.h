@@ -10,15 +10,15 @@ struct InverseNormalize {
   static constexpr auto signature = "rpn_inv_normalize(deltas; k, m0, m1, m2, m3, s0, s1, s2, s3)";
   static constexpr int fused_orders = 0;
 
-  MYOPS_INLINE static auto pick(auto k, auto first, auto second, auto third, auto fourth) {
+  static auto pick(auto k, auto first, auto second, auto third, auto fourth) {
     return where(k < 2, where(k < 1, first, second), where(k < 3, third, fourth));
   }
 
   MYOPS_INLINE static auto of_one(auto delta, auto mean, auto std) { return delta * std + mean; }
 
-  // nvcc 13.0 crashes on ten `auto` arguments. The numbers are never differentiated.
+  // The numbers are never differentiated.
   template <class N>
-  MYOPS_INLINE static auto apply(auto deltas, N k, N m0, N m1, N m2, N m3, N s0, N s1, N s2, N s3) {
+  static auto apply(N deltas, N k, N m0, N m1, N m2, N m3, N s0, N s1, N s2, N s3) {
     return of_one(deltas, pick(k, m0, m1, m2, m3), pick(k, s0, s1, s2, s3));
   }
 };

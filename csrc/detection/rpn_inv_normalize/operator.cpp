@@ -3,7 +3,7 @@
 #include <c10/core/DeviceGuard.h>
 #include <myops/detection/linear.h>
 #include <myops/detection/rpn_inv_normalize/cuda_body.h>
-#include <myops/pointwise/execution/backend.h>
+#include <myops/pointwise/execution/compute.h>
 #include <myops/pointwise/execution/layout.h>
 #include <myops/runtime/destination.h>
 #include <myops/runtime/tensors.h>
@@ -17,7 +17,7 @@ namespace myops::detection::rpn {
 namespace {
 
 using at::Tensor;
-using pointwise::Backend;
+using pointwise::Target;
 using Numbers = c10::ArrayRef<double>;
 
 constexpr const char* kName = "myops::rpn_inv_normalize";
@@ -60,10 +60,10 @@ bool prepare(Request request, const Tensor& deltas, const Tensor& out) {
   return destination.check_overlap(deltas, "deltas") && out.scalar_type() == deltas.scalar_type();
 }
 
-Tensor channel_numbers(Backend backend, const Tensor& deltas) {
+Tensor channel_numbers(Target target, const Tensor& deltas) {
   const c10::SymInt channels = deltas.sym_size(1);
   const auto options = deltas.options().dtype(compute_type(deltas.scalar_type()));
-  if (backend == Backend::cpu) {
+  if (target == Target::cpu) {
     return at::arange(deltas.size(1), options).fmod_(4).view({deltas.size(1), 1, 1});
   }
   // Functionalised devices allow no view here.
@@ -81,7 +81,7 @@ Tensor evaluate_on_cuda(const Tensor& deltas, Numbers mean, Numbers std, bool ac
     out = allocate(deltas.sizes(), pointwise::Layout<int64_t>(alone).strides, deltas.scalar_type(),
                    deltas.device());
   }
-  [[maybe_unused]] const Call call{
+  [[maybe_unused]] const Launch call{
       array_of(deltas, data_of(deltas, kName)), array_of(out, out.mutable_data_ptr()),
       element_type_of(deltas.scalar_type()),    accumulates,
       {mean[0], mean[1], mean[2], mean[3]},     {std[0], std[1], std[2], std[3]}};
@@ -95,27 +95,26 @@ Tensor evaluate_on_cuda(const Tensor& deltas, Numbers mean, Numbers std, bool ac
 }
 
 // With `total`, the result is added to that.
-Tensor evaluate(Backend backend, const Tensor& deltas, Numbers mean, Numbers std,
+Tensor evaluate(Target target, const Tensor& deltas, Numbers mean, Numbers std,
                 const Tensor& total = {}, const Tensor& into = {}) {
-  if (backend == Backend::cuda) return evaluate_on_cuda(deltas, mean, std, total.defined(), into);
-  static const auto& plain = pointwise::Formula::define(kName, rpn_definitions()[0]);
-  static const auto& adding =
+  if (target == Target::cuda) return evaluate_on_cuda(deltas, mean, std, total.defined(), into);
+  static const auto plain = pointwise::Formula::define(kName, rpn_definitions()[0]);
+  static const auto adding =
       pointwise::Formula::define(c10::str(kName, ".accumulate"), rpn_definitions()[1]);
-  pointwise::Pass pass{
-      &(total.defined() ? adding : plain).value, {}, {pointwise::kLikeValue}, deltas.scalar_type()};
+  pointwise::Pass pass{.formula = total.defined() ? adding : plain, .dtype = deltas.scalar_type()};
   if (total.defined()) pass.arguments.push_back({total});
   pass.arguments.push_back({deltas});
-  pass.arguments.push_back({channel_numbers(backend, deltas)});
+  pass.arguments.push_back({channel_numbers(target, deltas)});
   for (const Numbers numbers : {mean, std}) {
     for (const double number : numbers) pass.arguments.push_back({{}, number});
   }
-  return pointwise::compute(backend, pass, into)[0];
+  return pointwise::compute(target, pass, into)[0];
 }
 
-template <Backend kBackend>
+template <Target kTarget>
 Tensor functional(const Tensor& deltas, Numbers mean, Numbers std) {
   check(deltas, mean, std);
-  return evaluate(kBackend, deltas, mean, std);
+  return evaluate(kTarget, deltas, mean, std);
 }
 
 // What is added to a total is not rounded to 16 bits first.
@@ -124,14 +123,14 @@ Tensor as_operand(const Tensor& deltas) {
   return kRequest == Request::add ? deltas.to(compute_type(deltas.scalar_type())) : deltas;
 }
 
-template <Backend kBackend, Request kRequest>
+template <Target kTarget, Request kRequest>
 Tensor& write(const Tensor& deltas, Numbers mean, Numbers std, Tensor& out) {
   check(deltas, mean, std);
   if (prepare(kRequest, deltas, out)) {
-    evaluate(kBackend, deltas, mean, std, kRequest == Request::add ? out : Tensor(), out);
+    evaluate(kTarget, deltas, mean, std, kRequest == Request::add ? out : Tensor(), out);
     return out;
   }
-  const Tensor result = evaluate(kBackend, as_operand<kRequest>(deltas), mean, std);
+  const Tensor result = evaluate(kTarget, as_operand<kRequest>(deltas), mean, std);
   return kRequest == Request::add ? out.add_(result) : out.copy_(result);
 }
 
@@ -141,7 +140,7 @@ template <Request kRequest, bool kFunctionalize = false>
 Tensor& write_by_copying(const Tensor& deltas, Numbers mean, Numbers std, Tensor& out) {
   static const auto op = c10::Dispatcher::singleton()
                              .findSchemaOrThrow(kName, "")
-                             .typed<decltype(functional<Backend::cpu>)>();
+                             .typed<decltype(functional<Target::cpu>)>();
   check(deltas, mean, std);
   const Tensor result = op.call(as_operand<kRequest>(deltas), mean, std);
   prepare(kRequest, deltas, out);
@@ -191,11 +190,11 @@ void attach_writing(torch::Library& library, auto&&... kernels) {
   (library.impl(*name++, std::forward<decltype(kernels)>(kernels)), ...);
 }
 
-template <Backend kBackend>
+template <Target kTarget>
 void attach(torch::Library& library) {
-  library.impl("rpn_inv_normalize", functional<kBackend>);
-  attach_writing(library, in_place<write<kBackend, Request::in_place>>,
-                 write<kBackend, Request::write>, write<kBackend, Request::add>);
+  library.impl("rpn_inv_normalize", functional<kTarget>);
+  attach_writing(library, in_place<write<kTarget, Request::in_place>>,
+                 write<kTarget, Request::write>, write<kTarget, Request::add>);
 }
 
 template <bool kFunctionalize>
@@ -218,11 +217,11 @@ TORCH_LIBRARY_FRAGMENT(myops, library) {
   }
 }
 
-TORCH_LIBRARY_IMPL(myops, CPU, library) { attach<Backend::cpu>(library); }
-TORCH_LIBRARY_IMPL(myops, CUDA, library) { attach<Backend::cuda>(library); }
-TORCH_LIBRARY_IMPL(myops, Meta, library) { attach<Backend::meta>(library); }
+TORCH_LIBRARY_IMPL(myops, CPU, library) { attach<Target::cpu>(library); }
+TORCH_LIBRARY_IMPL(myops, CUDA, library) { attach<Target::cuda>(library); }
+TORCH_LIBRARY_IMPL(myops, Meta, library) { attach<Target::meta>(library); }
 TORCH_LIBRARY_IMPL(myops, CompositeExplicitAutograd, library) {
-  attach<Backend::decomposed>(library);
+  attach<Target::decomposed>(library);
 }
 TORCH_LIBRARY_IMPL(myops, Functionalize, library) { attach_copying<true>(library); }
 TORCH_LIBRARY_IMPL(myops, FuncTorchBatched, library) { attach_copying<false>(library); }

@@ -41,7 +41,7 @@ struct ApproximateReciprocal {
   }
 };
 
-// a / b for 1 <= b < 2^100. One correction leaves hardly more than the rounding error.
+// a / b for 1 / 4 <= b < 2^100. One correction leaves hardly more than the rounding error.
 template <class V>
 MYOPS_INLINE V divide_by_moderate(V a, V b) {
   if constexpr (kApproximates<V>) {

@@ -21,9 +21,6 @@ inline constexpr double kFirstWhole = kSingle<V> ? 0x1p23 : 0x1p52;
 template <class V>
 inline constexpr double kRounder = 1.5 * kFirstWhole<V>;
 
-inline constexpr double kInfinity = __builtin_huge_val();
-inline constexpr double kNaN = __builtin_nan("");
-
 // The polynomial with these coefficients, lowest order first.
 template <class V>
 MYOPS_INLINE V horner(V x, double first, auto... rest) {
@@ -43,6 +40,13 @@ MYOPS_INLINE V square_for_series(V x) {
 template <class V>
 MYOPS_INLINE typename V::Mask is_nan(V x) {
   return x != x;  // NOLINT(misc-redundant-expression)
+}
+
+// Whether some lane is infinite or NaN. Lanes that add up to infinity count too.
+template <class V>
+MYOPS_INLINE bool may_hold_non_finite(V x) {
+  const auto sum = sum_of_registers(x);
+  return may_hold_nan(sum - sum);  // NOLINT(misc-redundant-expression)
 }
 
 template <class V>
@@ -108,6 +112,36 @@ template <class V>
 MYOPS_INLINE V floor(V x) {
   const V nearest = round(x);
   return select(x < nearest, nearest - 1, nearest);
+}
+
+// To the nearest number of a narrower type, ties to even, which has that many bits after the point.
+// Adding a number whose last place is the type's does the rounding.
+template <int kBits, class V>
+MYOPS_INLINE V round_to_bits(V x, double smallest_normal, double largest) {
+  // Large numbers are scaled down, so that the sum cannot overflow.
+  const auto is_large = 1 < abs(x);
+  const V size = abs(x) * select(is_large, V(0x1p-32), V(1));
+  const V binade = V::from_bits(bits_of(size) & bits_of(V(kInfinity)));
+  const V offset =
+      select(is_large, binade, at_least(binade, smallest_normal)) * (kFirstWhole<V> / (1 << kBits));
+  const V rounded = ((size + offset) - offset) * select(is_large, V(0x1p32), V(1));
+  return with_sign_of(select((largest < rounded) | (largest < 0.5 * abs(x)), V(kInfinity), rounded),
+                      x);
+}
+
+template <class V>
+MYOPS_INLINE V to_float32(V x) {
+  return kSingle<V> ? x : round_to_bits<23>(x, 0x1p-126, 0x1.fffffep127);
+}
+
+template <class V>
+MYOPS_INLINE V to_float16(V x) {
+  return round_to_bits<10>(x, 0x1p-14, 65504);
+}
+
+template <class V>
+MYOPS_INLINE V to_bfloat16(V x) {
+  return round_to_bits<7>(x, 0x1p-126, 0x1.fep127);
 }
 
 }  // namespace myops::inline MYOPS_ISA::math

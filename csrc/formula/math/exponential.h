@@ -19,17 +19,13 @@ struct Reduced {
   V rest;
 };
 
-// kBias is added to the exponent at no cost. kRough takes ln 2 as one float, which is off by 2e-9.
-template <int kBias = 0, bool kRough = false, class V>
+// kBias is added to the exponent at no cost.
+template <int kBias = 0, class V>
 MYOPS_INLINE Reduced<V> reduce_by_ln2(V x) {
   const V rounded = mul_add(x, 1.4426950408889634, kRounder<V> + kBias);
   const V n = rounded - (kRounder<V> + kBias);
   const auto exponent = bits_of(rounded) << kMantissaBits<V>;
-  if constexpr (kRough && kSingle<V> && instructions::kHasFma) {
-    return {exponent, mul_add(n, -kLn2High<V> - kLn2Low<V>, x)};
-  } else {
-    return {exponent, mul_add(n, -kLn2Low<V>, mul_add(n, -kLn2High<V>, x))};
-  }
+  return {exponent, mul_add(n, -kLn2Low<V>, mul_add(n, -kLn2High<V>, x))};
 }
 
 template <class V>
@@ -111,9 +107,9 @@ MYOPS_INLINE V bell(V z) {
 }
 
 // 2^kScale * expm1(x), for an x that keeps 2^(kScale + n) normal.
-template <int kScale, bool kRough = false, class V>
+template <int kScale, class V>
 MYOPS_INLINE V scaled_expm1(V x) {
-  const auto [exponent, r] = reduce_by_ln2<kExponentBias<V> + kScale, kRough>(x);
+  const auto [exponent, r] = reduce_by_ln2<kExponentBias<V> + kScale>(x);
   const V power = V::from_bits(exponent);
   // The square of a float is often subnormal, which is slow.
   const V near_zero =
@@ -135,9 +131,21 @@ MYOPS_INLINE V tanh(V x) {
     const V a = at_most(magnitude, 9.5);
     const V piece = mul_add(mul_add(a, -0.2125, 3.625), a, kRounder<V>);
     return flip_sign(piecewise(kTanhPieces, bits_of(piece), a), sign_bit(x));
+  } else if constexpr (kSingle<V> && instructions::kHasFma) {
+    // With u = 2^n and a = r - n ln(2) / 2, tanh(a) is 1 - u plus a small quotient. So it needs no
+    // select, and rounds once near 1. n lags behind: it is 0 until that quotient is the smaller
+    // part, and never below -24, so that 1 - u is exact. Where r grows, the quotient matters less.
+    const V a = at_most(magnitude, 9.05);
+    const V rounded = mul_add(a - 0.075, -2.7, kRounder<V> + 126);
+    const V half_u = V::from_bits(bits_of(rounded) << kMantissaBits<V>);
+    const V r = mul_add(rounded - (kRounder<V> + 126), 0.34657359027997264, a);
+    const V z = square_for_series(r);
+    const V q = mul_add(coth_polynomial(z), z, 1);
+    const V weight = half_u - 0.5, u = half_u + half_u;
+    const V quotient = divide_by_moderate(mul_add(weight, q - r, r), mul_add(weight, q - r, q));
+    return flip_sign(mul_add(u, quotient, 1 - u), sign_bit(x));
   } else {
-    // The quotient damps an error in t faster than a rough reduction lets it grow.
-    const V t = scaled_expm1<0, /*kRough=*/true>(at_most(magnitude + magnitude, 40));
+    const V t = scaled_expm1<0>(at_most(magnitude + magnitude, 40));
     // Near 1, subtracting a small quotient rounds once, which the slope 1 - y^2 depends on.
     const auto near_one = 2 < t;
     const V quotient = divide_by_moderate(select(near_one, V(-2), t), t + 2);

@@ -79,6 +79,15 @@ MYOPS_INLINE V short_exp2_polynomial(V x) {
                 0.240228459);
 }
 
+// r coth(r) = 1 + r^2 P(r^2), |r| <= 3 ln(2) / 8
+template <class V>
+MYOPS_INLINE V coth_polynomial(V x) {
+  // Fit error 2.6e-08.
+  return horner(x,
+                0.333329111,
+                -0.022022659);
+}
+
 // sin(r) = r + r^3 P(r^2), |r| <= pi / 2
 template <class V>
 MYOPS_INLINE V sin_polynomial(V x) {

@@ -5,10 +5,6 @@
 
 namespace myops::inline MYOPS_ISA::math {
 
-// Without it, these functions would outrank the formulas' own wherever both operands have one type.
-template <class V>
-concept Lanes = requires { V::kLanes; };
-
 struct LibraryPow {
   MYOPS_INLINE static float of(float a, float b) { return __builtin_powf(a, b); }
   MYOPS_INLINE static double of(double a, double b) { return __builtin_pow(a, b); }
@@ -40,26 +36,20 @@ MYOPS_INLINE V pow_by_logarithm(V base, V exponent) {
   return select(undefined, V(kNaN), select(odd, with_sign_of(magnitude, base), magnitude));
 }
 
-// A whole power is exact wherever the type can hold it. Floats are raised as doubles, to within
-// 1 ULP. In double the relative error is at most (2 + 2 |exponent * log base|) epsilon.
-template <Lanes V>
+// Within 1 ULP, and exact wherever the type can hold the power. Floats are raised as doubles.
+template <class V>
 MYOPS_INLINE V pow(V base, V exponent) {
-#ifdef __CUDA_ARCH__
-  return lane_by_lane<LibraryPow>(base, exponent);
-#else
+#ifndef __CUDA_ARCH__
   if constexpr (kSingle<V>) {
     return as_doubles([](auto a, auto b) MYOPS_INLINE_LAMBDA { return pow_by_logarithm(a, b); },
                       base, exponent);
-  } else {
-    const V y = pow_by_logarithm(base, exponent);
-    const auto whole = round(exponent) == exponent;
-    return any(whole) ? select(whole, lane_by_lane<LibraryPow>(base, exponent), y) : y;
   }
 #endif
+  return lane_by_lane<LibraryPow>(base, exponent);
 }
 
 // Exact. The result has the sign of a.
-template <Lanes V>
+template <class V>
 MYOPS_INLINE V fmod(V a, V b) {
   const V quotient = floor(abs(a) / abs(b));
   if (!instructions::kHasFma || any(~((quotient < kFirstWhole<V>)&(abs(b) < kInfinity)))) {

@@ -26,7 +26,7 @@ constexpr int64_t kEnoughRows[] = {1024, 4096};
 
 // A call that has been checked.
 struct Problem {
-  explicit Problem(const Call& call)
+  explicit Problem(const LayerCall& call)
       : weight(call.own(0)), bias(call.own(1)), feature_dims(call.options[0].toInt()) {
     call.check_arguments(call.formula->signature.size, call.formula->signature.inputs);
     pass = call.pass();
@@ -80,8 +80,8 @@ struct Block {
   Tensor shaped;  // The same memory, with the pass's shape.
 };
 
-Blocks blocks_of(Backend backend, const Problem& problem) {
-  const int device = backend == Backend::cuda ? 1 : 0;
+Blocks blocks_of(Target target, const Problem& problem) {
+  const int device = target == Target::cuda ? 1 : 0;
   const Tensor matrix = problem.matrix();
   const int64_t rows =
       std::max({int64_t{1}, kBlockElements[device] / std::max<int64_t>(matrix.size(1), 1),
@@ -105,7 +105,7 @@ void for_each_block(const Problem& problem, const Blocks& blocks, auto visit) {
   }
 }
 
-Tensor compose(const Call& call) {
+Tensor compose(const LayerCall& call) {
   const Problem problem(call);
   const Tensor features =
       evaluate(problem.pass)[0].flatten(-problem.feature_dims).to(problem.weight.scalar_type());
@@ -115,21 +115,21 @@ Tensor compose(const Call& call) {
   return at::linear(features, problem.weight).add(problem.bias).contiguous();
 }
 
-Tensor forward(Backend backend, const Call& call) {
+Tensor forward(Target target, const LayerCall& call) {
   const Problem problem(call);
   pointwise::Shape<c10::SymInt> shape(problem.shape.begin(),
                                       problem.shape.end() - problem.feature_dims);
   if (problem.weight.dim() == 2) shape.push_back(problem.weight.sym_size(0));
   const at::TensorOptions options = problem.weight.options();
   Tensor result = problem.weight.new_empty_symint(
-      shape, backend == Backend::meta ? options.device(at::kMeta) : options);
-  if (backend == Backend::meta || result.numel() == 0) return result;
-  if (backend == Backend::cpu) advise_huge_pages(result);
+      shape, target == Target::meta ? options.device(at::kMeta) : options);
+  if (target == Target::meta || result.numel() == 0) return result;
+  if (target == Target::cpu) advise_huge_pages(result);
 
   const Tensor transposed = problem.matrix().t();
   const Tensor all_rows = result.view({-1, transposed.size(1)});
-  for_each_block(problem, blocks_of(backend, problem), [&](const Block& block) {
-    compute(backend, block.pass, block.shaped);
+  for_each_block(problem, blocks_of(target, problem), [&](const Block& block) {
+    compute(target, block.pass, block.shaped);
     Tensor rows = all_rows.narrow(0, block.first_row, block.buffer.size(0));
     problem.bias.defined() ? at::addmm_out(rows, problem.bias, block.buffer, transposed)
                            : at::mm_out(rows, block.buffer, transposed);
@@ -145,15 +145,28 @@ Tensor total_for(const Tensor& gradient) {
              : at::zeros(gradient.sizes(), gradient.options().dtype(type));
 }
 
-void backward(Backend backend, const Call& call, const Tensor& gradient, at::TensorList gradients) {
+// One block's product may overflow 16 bits, or cancel against another's, so it is not rounded.
+void add_product(const Tensor& total, const Tensor& left, const Tensor& right, bool is_only_block) {
+  const at::ScalarType type = total.scalar_type();
+  if (type != left.scalar_type() && is_only_block) {
+    total.add_(left.mm(right));
+  } else if (type != left.scalar_type() && total.is_cuda()) {
+    total.add_(at::mm(left, right, type));
+  } else {
+    total.addmm_(left.to(type), right.to(type));
+  }
+}
+
+void backward(Target target, const LayerCall& call, const Tensor& gradient,
+              at::TensorList gradients) {
   if (gradient.numel() == 0) {
     for (const Tensor& each : gradients) {
       if (each.defined()) each.zero_();
     }
     return;
   }
-  Problem problem(call);
-  const Blocks blocks = blocks_of(backend, problem);
+  const Problem problem(call);
+  const Blocks blocks = blocks_of(target, problem);
   const int listed = call.listed();
   const Tensor matrix = problem.matrix();
   const Tensor all_rows = gradient.reshape({-1, matrix.size(0)});
@@ -161,30 +174,28 @@ void backward(Backend backend, const Call& call, const Tensor& gradient, at::Ten
   for (int i = 0; i <= listed; ++i) {
     if (!gradients[i].defined() || (i < listed && blocks.divides(gradients[i]))) continue;
     totals[i] = total_for(gradients[i]);
-    if (i < listed) problem.pass.arguments[i].tensor = call.tensors[i].to(totals[i].scalar_type());
   }
 
   for_each_block(problem, blocks, [&](Block block) {
     const Tensor rows = all_rows.narrow(0, block.first_row, block.buffer.size(0));
     if (totals[listed].defined()) {
-      compute(backend, block.pass, block.shaped);
+      compute(target, block.pass, block.shaped);
       const Tensor total = totals[listed].dim() == 1 ? totals[listed].unsqueeze(0) : totals[listed];
-      total.dtype() == rows.dtype() ? total.addmm_(rows.t(), block.buffer)
-                                    : total.add_(rows.t().mm(block.buffer));
+      add_product(total, rows.t(), block.buffer, /*is_only_block=*/blocks.count() == 1);
     }
     pointwise::Tensors into(listed);
     for (int i = 0; i < listed; ++i) {
       if (!gradients[i].defined()) continue;
       const Tensor& argument = block.pass.arguments[i].tensor;
-      into[i] = totals[i].defined() ? argument.new_empty(argument.sizes())
+      into[i] = totals[i].defined() ? argument.new_empty(argument.sizes(), totals[i].scalar_type())
                                     : blocks.cut(gradients[i], block.index);
     }
     if (std::ranges::none_of(into, &Tensor::defined)) return;
     at::mm_out(block.buffer, rows, matrix);
     const Pass pass = backward_of(std::move(block.pass), block.shaped, into);
-    compute(backend, pass, into);
+    compute(target, pass, into);
     for (size_t r = 0; r < into.size(); ++r) {
-      if (const Tensor& total = totals[pass.like[r]]; total.defined())
+      if (const Tensor& total = totals[pass.result_specs[r]]; total.defined())
         blocks.cut(total, block.index).add_(into[r]);
     }
   });

@@ -35,9 +35,9 @@ class Worker {
         staging_(PerIsa<pointwise::cpu::Staging>::of<void>().current()),
         resampling_(resampling()),
         flows_(flows_of(plan, inputs)),
-        function_(method, flows_, plan.sources, plan.storage),
-        step_(pointwise::cpu::TileFunction<T>::step_of(method)),
-        flush_(plan.is_derivative),
+        function_(method, flows_, plan.sources),
+        block_(pointwise::cpu::TileFunction<T>::block_of(method)),
+        flush_(plan.is_derivative ? std::optional(true) : std::nullopt),
         memory_(allocate_scratch<T>((plan.operand_count() + 1) * kBufferLength)),
         signal_(memory_.get() + plan.operand_count() * kBufferLength) {
     for (int k = 0; k < kTaps; ++k) {
@@ -47,7 +47,7 @@ class Worker {
     for (int i = 0; i < plan.operand_count(); ++i) {
       buffers_.push_back(memory_.get() + i * kBufferLength);
       if (i < plan.sources && plan.operands[i].data == nullptr) {
-        std::fill_n(buffer(i), step_, static_cast<T>(plan.operands[i].number));
+        std::fill_n(buffer(i), block_, static_cast<T>(plan.operands[i].number));
       }
     }
   }
@@ -58,19 +58,19 @@ class Worker {
     start_ = -tile * kOutputs;
     end_ = plan_.sizes[0] + start_;
     outputs_ = std::min(end_, kOutputs);
-    const int64_t multiple = std::max(kWidestRegister, step_ / 2);
+    const int64_t multiple = std::max(kWidestRegister, block_ / 2);
     positions_ = divide_up(outputs_ + kHalo, multiple) * multiple;
 
     for (int i = 0; i < plan_.sources; ++i) {
       if (flows_[i] == Flow::native) {
         i < inputs_ ? upsample_input(i) : upsample_gradient(i);
       } else if (plan_.operands[i].data != nullptr && is_new_row) {
-        staging_.gather[type(i)](buffer(i), address(i, 0), {step_, 1, 0, 0});
+        staging_.gather[type(i)](buffer(i), address(i, 0), {block_, 1, 0, 0});
       }
     }
     function_({buffers_.data(), flows_.data()}, 2 * positions_);
     for (int i = plan_.sources; i < plan_.operand_count(); ++i) {
-      if (flows_[i] == Flow::still) continue;
+      if (flows_[i] == Flow::uniform) continue;
       // The ends of the upsampled signal already hold all that lay beyond them.
       if (plan_.is_derivative) fill_beyond_ends(phases(i), 0, 0);
       plan_.operands[i].summed ? add_up(i, sums + (i - plan_.sources)) : downsample_result(i);
@@ -91,7 +91,7 @@ class Worker {
     PerOperand<Flow> flows;
     for (int i = 0; i < plan.operand_count(); ++i) {
       const bool is_parameter = i >= inputs && i < plan.sources - (plan.is_derivative ? 1 : 0);
-      flows.push_back(is_parameter || plan.operands[i].data == nullptr ? Flow::still
+      flows.push_back(is_parameter || plan.operands[i].data == nullptr ? Flow::uniform
                                                                        : Flow::native);
     }
     return flows;
@@ -183,8 +183,8 @@ class Worker {
   const Resampling<T>& resampling_;
   PerOperand<Flow> flows_;
   pointwise::cpu::TileFunction<T> function_;
-  int64_t step_;
-  FlushSubnormals flush_;
+  int64_t block_;
+  SubnormalResults flush_;
   Scratch<T> memory_;
   T* signal_;
   PerOperand<void*> buffers_;

@@ -7,13 +7,14 @@
 
 namespace myops::layers::anti_aliased {
 
-template <class Program, class T>
+template <class Code, class T>
 struct CudaBody {
   static constexpr int kPhases = 3;
-  static constexpr bool kIsBackward = Program::kScaled;
-  static constexpr int kInputs = Program::Facts::kInputs;
-  static constexpr int kSources = Program::kSources;
-  static constexpr int kResults = Program::kResults;
+  static constexpr bool kIsBackward = Code::kIsBackward;
+  static constexpr int kInputs = Code::kInputs;
+  static constexpr int kSources = Code::kSources;
+  static constexpr int kArguments = kSources - (kIsBackward ? 1 : 0);
+  static constexpr int kResults = Code::kResults;
   static constexpr int kSignalsOut = kIsBackward ? kInputs : 1;
   static constexpr int kPositions = positions_per_block(sizeof(T));
   static constexpr int kOutputs = outputs_per_block(sizeof(T));
@@ -94,7 +95,7 @@ struct CudaBody {
       MYOPS_UNROLL
       for (int i = 0; i < kInputs; ++i) shared.windows[i][first + thread] = stretch.read(i, inside);
       if constexpr (kIsBackward) {
-        const T gradient = stretch.read(Program::kArguments, inside);
+        const T gradient = stretch.read(kArguments, inside);
         shared.windows[kInputs][first + thread] = inside == position ? gradient : 0;
       }
     }
@@ -107,7 +108,7 @@ struct CudaBody {
     for (int k = 0; k < kTaps; ++k) up[k] = shared.up[k], down[k] = shared.down[k];
     Both in[kSources];
     MYOPS_UNROLL
-    for (int i = kInputs; i < Program::kArguments; ++i) in[i] = stretch.read(i, 0);
+    for (int i = kInputs; i < kArguments; ++i) in[i] = stretch.read(i, 0);
     T sums[kResults] = {};
 
     const int last = stretch.end < kOutputs ? stretch.end : kOutputs;
@@ -127,10 +128,10 @@ struct CudaBody {
         auto [odd, even] = upsample(gradient, down);
         if (s == stretch.start) even = gradient_of_end<false>(gradient + 3, shared.down);
         if (s == stretch.end) odd = gradient_of_end<true>(gradient + 2, shared.down);
-        in[Program::kArguments] = {odd, even};
+        in[kArguments] = {odd, even};
       }
       Both out[kResults];
-      pointwise::cuda::compute<Program>(in, out);
+      pointwise::cuda::compute<Code>(in, out);
       const bool is_own = s >= 0 && (s < last || last == stretch.end);
       MYOPS_UNROLL
       for (int r = 0; r < kResults; ++r) {

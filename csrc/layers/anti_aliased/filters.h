@@ -2,7 +2,7 @@
 #pragma once
 
 #include <myops/layers/anti_aliased/resampling.h>
-#include <myops/pointwise/plan.h>
+#include <myops/pointwise/cuda/table.h>
 
 namespace myops::layers::anti_aliased {
 
@@ -20,11 +20,11 @@ struct Filters {
   }
 };
 
-// A formula's CUDA kernels. The backward's plan has a result for every argument.
-struct Launchers {
-  const char* (*forward)(const pointwise::Plan& plan, const Filters& filters, void* stream);
-  const char* (*backward)(const pointwise::Plan& plan, const Filters& filters, void* stream);
-};
+// The CUDA kernel around a formula's value, or around its backward in every argument.
+using Launcher = const char* (*)(const pointwise::Plan& plan, const Filters& filters, void* stream);
+
+// A library calls this as it loads. The routine is known by its pointwise kernels.
+MYOPS_API void attach(const pointwise::cuda::Launchers* routine, Launcher launcher);
 
 // How many positions of each phase a CUDA block holds, and so how many outputs it gives.
 MYOPS_INLINE constexpr int positions_per_block(int element_size) { return 4096 / element_size; }

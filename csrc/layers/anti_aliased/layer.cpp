@@ -7,12 +7,14 @@
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/stack.h>
 #include <c10/core/DeviceGuard.h>
+#include <c10/util/Synchronized.h>
 #include <myops/layers/anti_aliased/cpu.h>
 #include <myops/layers/layer.h>
 #include <myops/pointwise/autograd/evaluate.h>
 #include <myops/pointwise/cuda/partial_sums.h>
 #include <myops/pointwise/execution/job.h>
 #include <myops/runtime/threads.h>
+#include <torch/library.h>
 
 #include <numbers>
 
@@ -45,7 +47,7 @@ const Filters& usual_filters() {
   return filters;
 }
 
-Pass checked_pass(const Call& call) {
+Pass checked_pass(const LayerCall& call) {
   const formula::Signature& signature = call.formula->signature;
   call.check_arguments(signature.size, signature.inputs);
   const Tensor& first = call.tensors[0];
@@ -117,32 +119,53 @@ Tensor downsampled(const Tensor& x, const Tensor& filter) {
                     at::IntArrayRef{0}, 1, channels_of(x));
 }
 
-Tensor compose(const Call& call) {
+Tensor compose(const LayerCall& call) {
   Pass pass = checked_pass(call);
   if (pointwise::known_equal(call.tensors[0].sym_numel(), 0)) return evaluate(pass)[0].contiguous();
   for (int i = 0; i < call.formula->signature.inputs; ++i) {
     pass.arguments[i].tensor = upsampled(call.tensors[i].to(compute_type(pass.dtype)), call.own(0));
   }
-  pass.like = {pointwise::kLikeWideValue};
+  pass.result_specs = {pointwise::kAsWideValue};
   return downsampled(evaluate(pass)[0], call.own(1)).to(pass.dtype).contiguous();
 }
 
-const Launchers* launchers_of(const pointwise::Formula& formula) {
-  const bool is_built = formula.definition != nullptr && formula.definition->cuda != nullptr;
-  return is_built && formula.has_linear_rules ? formula.definition->cuda->anti_aliased : nullptr;
+c10::Synchronized<std::map<const pointwise::cuda::Launchers*, Launcher>>& launchers() {
+  static auto* all = new std::remove_reference_t<decltype(launchers())>;
+  return *all;
 }
 
-bool has_kernels(Backend backend, const Call& call) {
+// Null if nothing was built for it.
+Launcher launcher_of(const pointwise::Specialization& routine) {
+  return launchers().withLock([&](const auto& all) {
+    const auto found = all.find(routine.compiled != nullptr ? routine.compiled->cuda : nullptr);
+    return found == all.end() ? nullptr : found->second;
+  });
+}
+
+// On CUDA one kernel gives every gradient, and stores those that are wanted.
+const pointwise::Routine& whole_backward_of(const pointwise::Formula& formula) {
+  std::vector<int> all(formula.signature.size);
+  std::iota(all.begin(), all.end(), 0);
+  return formula.value.derive({pointwise::Derivation::Kind::backward, all, {0}});
+}
+
+bool has_cuda_kernels(const LayerCall& call) {
+  const Pass pass = checked_pass(call);
+  return launcher_of(pass.specialization()) != nullptr &&
+         launcher_of(whole_backward_of(*call.formula).specialized(pass.types())) != nullptr;
+}
+
+bool has_kernels(Target target, const LayerCall& call) {
   const auto is_usual = [](const Tensor& filter) {
     return !filter.defined() ||
            (filter.sym_numel() == kTaps && !(filter.requires_grad() && at::GradMode::is_enabled()));
   };
-  return is_usual(call.own(0)) && is_usual(call.own(1)) &&
-         (backend == Backend::cpu || launchers_of(*call.formula) != nullptr);
+  return is_usual(call.own(0)) && is_usual(call.own(1)) && !call.formula->in_float64 &&
+         (target == Target::cpu || has_cuda_kernels(call));
 }
 
 // `results` are the routine's. Those of parameters are contiguous, and of the type computed in.
-void run(Backend backend, const Call& call, const Pass& pass, at::TensorList results) {
+void run(Target target, const LayerCall& call, const Pass& pass, at::TensorList results) {
   const Tensor& first = call.tensors[0];
   const auto ready = [&](const Tensor& filter) {
     return filter.defined() ? filter.to(compute_type(pass.dtype)).contiguous() : filter;
@@ -153,18 +176,16 @@ void run(Backend backend, const Call& call, const Pass& pass, at::TensorList res
   if (up.defined()) filters.up = data_of(up, kName);
   if (down.defined()) filters.down = data_of(down, kName);
 
-  const bool is_backward = !pass.routine->is_value();
-  const pointwise::cpu::Method method = cpu_method_of(*pass.routine);
-  std::optional<pointwise::LoopMatch> match;
-  if (backend == Backend::cpu && method.loops != nullptr) match = pass.routine->loop;
-  if (backend == Backend::cuda && is_backward)
-    match = {pointwise::LoopKind::all_gradients, pass.like};
-  pointwise::Job job(pass, match ? &*match : nullptr, first.device());
+  const bool is_whole = target == Target::cuda && !pass.routine->is_value();
+  const pointwise::Specialization& routine =
+      is_whole ? whole_backward_of(*call.formula).specialized(pass.types()) : pass.specialization();
+  pointwise::Job job(pass, routine, first.device());
   const int inputs = call.formula->signature.inputs;
-  for (int r = 0; r < std::ssize(results); ++r)
-    job.set_result(r, results[r], pass.like[r] >= inputs);
+  for (int r = 0; r < std::ssize(results); ++r) {
+    job.set_result(is_whole ? pass.result_specs[r] : r, results[r], pass.result_specs[r] >= inputs);
+  }
   pointwise::Plan& plan = job.unmerged_plan(first.sizes());
-  if (backend == Backend::cpu) return run_on_cpu(plan, method, filters, inputs);
+  if (target == Target::cpu) return run_on_cpu(plan, routine.cpu_method(), filters, inputs);
 
   const c10::DeviceGuard guard(first.device());
   const int64_t tiles =
@@ -174,24 +195,23 @@ void run(Backend backend, const Call& call, const Pass& pass, at::TensorList res
               first.sizes());
   const int64_t places[] = {tiles * (kThreadsPerBlock / kWarp), plan.sizes[1], plan.sizes[2]};
   const pointwise::cuda::PartialSums sums(plan, places, first.device());
-  const Launchers& launchers = *launchers_of(*call.formula);
-  check_launch((is_backward ? launchers.backward : launchers.forward)(
-      plan, filters, current_stream(first.device())));
-  sums.finish(*call.formula->cuda_launchers(pointwise::LoopKind::value));
+  check_launch(launcher_of(routine)(plan, filters, current_stream(first.device())));
+  sums.finish(*routine.compiled->cuda);
 }
 
-Tensor forward(Backend backend, const Call& call) {
+Tensor forward(Target target, const LayerCall& call) {
   const Pass pass = checked_pass(call);
   const Tensor& first = call.tensors[0];
   Tensor result = first.new_empty_symint(
       first.sym_sizes(),
-      at::device(backend == Backend::meta ? at::kMeta : first.device()).dtype(pass.dtype));
-  if (backend == Backend::cpu) advise_huge_pages(result);
-  if (backend != Backend::meta && result.numel() > 0) run(backend, call, pass, result);
+      at::device(target == Target::meta ? at::kMeta : first.device()).dtype(pass.dtype));
+  if (target == Target::cpu) advise_huge_pages(result);
+  if (target != Target::meta && result.numel() > 0) run(target, call, pass, result);
   return result;
 }
 
-void backward(Backend backend, const Call& call, const Tensor& gradient, at::TensorList gradients) {
+void backward(Target target, const LayerCall& call, const Tensor& gradient,
+              at::TensorList gradients) {
   const Pass value = checked_pass(call);
   TORCH_CHECK(!gradients[call.listed()].defined() && !gradients.back().defined() &&
                   gradient.sizes() == call.tensors[0].sizes() &&
@@ -202,20 +222,40 @@ void backward(Backend backend, const Call& call, const Tensor& gradient, at::Ten
   pointwise::Tensors results;
   for (size_t r = 0; r < into.size(); ++r) {
     const bool is_direct =
-        pass.like[r] < call.formula->signature.inputs
+        pass.result_specs[r] < call.formula->signature.inputs
             ? into[r].scalar_type() == pass.dtype
             : into[r].scalar_type() == compute_type(pass.dtype) && into[r].is_contiguous();
     const auto options = gradient.options().dtype(compute_type(pass.dtype));
     results.push_back(is_direct ? into[r] : gradient.new_empty(into[r].sizes(), options));
   }
-  if (gradient.numel() > 0) run(backend, call, pass, results);
+  if (gradient.numel() > 0) run(target, call, pass, results);
   for (size_t r = 0; r < into.size(); ++r) {
     if (gradient.numel() == 0) results[r].zero_();
     if (!results[r].is_same(into[r])) into[r].copy_(results[r]);
   }
 }
 
+// For a module whose activation has a hook, and so must be called between the two.
+template <auto kResample>
+Tensor resample(const Tensor& x) {
+  TORCH_CHECK(x.dim() == 3, kName,
+              ": the input must have the shape [batch, channels, time], but it has ",
+              x.sym_sizes());
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  return kResample(x, Tensor());
+}
+
+TORCH_LIBRARY_FRAGMENT(myops, library) {
+  library.def("_upsample(Tensor self) -> Tensor", resample<upsampled>);
+  library.def("_downsample(Tensor self) -> Tensor", resample<downsampled>);
+}
+
 }  // namespace
+
+void attach(const pointwise::cuda::Launchers* routine, Launcher launcher) {
+  launchers().withLock([&](auto& all) { all[routine] = launcher; });
+}
+
 }  // namespace myops::layers::anti_aliased
 
 constinit const myops::layers::Layer myops::layers::kAntiAliased{

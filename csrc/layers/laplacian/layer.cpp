@@ -10,7 +10,7 @@ namespace {
 
 // In the routine's order, from tensors that are like the call's: the inputs' values, the
 // parameters, the inputs' other rows, and the weights.
-pointwise::Tensors spread(const Call& call, at::TensorList tensors) {
+pointwise::Tensors spread(const LayerCall& call, at::TensorList tensors) {
   const int inputs = call.formula->signature.inputs;
   const auto rows_of = [&](int i) {
     return tensors[i].defined() ? tensors[i].unbind()
@@ -29,49 +29,49 @@ pointwise::Tensors spread(const Call& call, at::TensorList tensors) {
   return all;
 }
 
-pointwise::Pass pass_of(const Call& call) {
+pointwise::Pass pass_of(const LayerCall& call) {
   const formula::Signature& signature = call.formula->signature;
   call.check_arguments(signature.size, signature.inputs);
   const at::Tensor& weights = call.own(0);
   const int64_t rows = call.tensors[0].dim() > 0 ? call.tensors[0].size(0) : 0;
   pointwise::Derivation derivation{pointwise::Derivation::Kind::laplacian};
   for (int i = 0; i < signature.inputs; ++i) {
-    TORCH_CHECK(rows >= 2 && rows <= pointwise::kMaxRoutineArguments && call.tensors[i].dim() > 0 &&
+    TORCH_CHECK(rows >= 2 && rows <= formula::kMaxRoutineArguments && call.tensors[i].dim() > 0 &&
                     call.tensors[i].size(0) == rows &&
                     (!weights.defined() || weights.sizes() == at::IntArrayRef{rows - 2}),
                 kLaplacianRows.name, ": the arguments of an internal operator do not fit");
     derivation.arguments.push_back(i);
   }
-  const auto directions = static_cast<int>(rows - 2);
-  derivation.results = {directions, weights.defined() ? directions : 0};
+  derivation.directions = static_cast<int>(rows - 2);
+  derivation.weights = weights.defined() ? derivation.directions : 0;
 
   const pointwise::Tensors all = spread(call, call.tensors);
   pointwise::Pass pass =
       call.pass(at::TensorList(all).slice(0, signature.inputs), signature.inputs);
   for (size_t i = signature.size; i < all.size(); ++i) pass.arguments.push_back({all[i]});
   pass.routine = &pass.routine->derive(derivation);
-  pass.like.assign(rows, pointwise::kLikeValue);
+  pass.result_specs.assign(rows, pointwise::kAsValue);
   return pass;
 }
 
-at::Tensor compose(const Call& call) { return at::stack(evaluate(pass_of(call))); }
+at::Tensor compose(const LayerCall& call) { return at::stack(evaluate(pass_of(call))); }
 
-at::Tensor forward(Backend backend, const Call& call) {
+at::Tensor forward(Target target, const LayerCall& call) {
   const pointwise::Pass pass = pass_of(call);
   auto shape = pointwise::broadcast_shape<c10::SymInt>(pass);
-  shape.insert(shape.begin(), std::ssize(pass.like));
+  shape.insert(shape.begin(), std::ssize(pass.result_specs));
   const auto options =
-      at::device(backend == Backend::meta ? at::kMeta : common_device(pass)).dtype(pass.dtype);
+      at::device(target == Target::meta ? at::kMeta : common_device(pass)).dtype(pass.dtype);
   at::Tensor rows = call.tensors[0].new_empty_symint(shape, options);
-  if (backend != Backend::meta) compute(backend, pass, rows.unbind());
+  if (target != Target::meta) compute(target, pass, rows.unbind());
   return rows;
 }
 
-void backward(Backend backend, const Call& call, const at::Tensor& gradient,
+void backward(Target target, const LayerCall& call, const at::Tensor& gradient,
               at::TensorList gradients) {
   pointwise::Tensors into = spread(call, gradients);
   const pointwise::Pass pass = backward_of(pass_of(call), gradient.unbind(), into);
-  compute(backend, pass, into);
+  compute(target, pass, into);
 }
 
 }  // namespace

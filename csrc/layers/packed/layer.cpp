@@ -6,7 +6,7 @@ namespace myops::layers::packed {
 namespace {
 
 // Views of the formula's first and second input, in the packed tensor or in its gradient.
-pointwise::Tensors parts_of(const Call& call, const at::Tensor& both) {
+pointwise::Tensors parts_of(const LayerCall& call, const at::Tensor& both) {
   const int64_t given_dim = call.options[0].toInt();
   TORCH_CHECK_INDEX(given_dim >= -both.dim() && given_dim < both.dim(), kPacked.name,
                     ": dim=", given_dim, " is not an axis of an input of shape ", both.sym_sizes());
@@ -25,7 +25,7 @@ pointwise::Tensors parts_of(const Call& call, const at::Tensor& both) {
   return parts;
 }
 
-pointwise::Pass pass_of(const Call& call) {
+pointwise::Pass pass_of(const LayerCall& call) {
   const formula::Signature& signature = call.formula->signature;
   TORCH_CHECK_VALUE(signature.inputs == 2, kPacked.name, ": the formula must have two inputs, but ",
                     signature.text, " has ", signature.inputs);
@@ -33,17 +33,19 @@ pointwise::Pass pass_of(const Call& call) {
   return call.pass(parts_of(call, call.tensors[0]), /*replaced=*/1);
 }
 
-at::Tensor compose(const Call& call) { return evaluate(pass_of(call))[0]; }
+at::Tensor compose(const LayerCall& call) { return evaluate(pass_of(call))[0]; }
 
-at::Tensor forward(Backend backend, const Call& call) { return compute(backend, pass_of(call))[0]; }
+at::Tensor forward(Target target, const LayerCall& call) {
+  return compute(target, pass_of(call))[0];
+}
 
-void backward(Backend backend, const Call& call, const at::Tensor& gradient,
+void backward(Target target, const LayerCall& call, const at::Tensor& gradient,
               at::TensorList gradients) {
   pointwise::Tensors into =
       gradients[0].defined() ? parts_of(call, gradients[0]) : pointwise::Tensors(2);
   into.append(gradients.begin() + 1, gradients.end());
   const pointwise::Pass pass = backward_of(pass_of(call), gradient, into);
-  compute(backend, pass, into);
+  compute(target, pass, into);
 }
 
 }  // namespace

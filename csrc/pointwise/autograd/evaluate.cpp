@@ -1,6 +1,6 @@
 #include <myops/pointwise/autograd/evaluate.h>
 #include <myops/pointwise/autograd/node.h>
-#include <myops/pointwise/execution/backend.h>
+#include <myops/pointwise/execution/compute.h>
 #include <myops/pointwise/schemas/internal.h>
 
 namespace myops::pointwise {
@@ -19,8 +19,9 @@ Tensors tangents_of(const Pass& pass) {
   return evaluate(forward);
 }
 
-// Where the dispatcher would go straight from autograd to this backend.
-std::optional<Backend> plain_backend(const Pass& pass) {
+}  // namespace
+
+std::optional<Target> plain_target(const Pass& pass) {
   using Key = c10::DispatchKey;
   constexpr c10::DispatchKeySet kPlain{
       Key::CPU,         Key::CUDA,         Key::AutogradCPU,     Key::AutogradCUDA,
@@ -29,10 +30,8 @@ std::optional<Backend> plain_backend(const Pass& pass) {
   c10::DispatchKeySet keys = local.included_;
   pass.for_each_tensor([&](int /*position*/, const at::Tensor& x) { keys = keys | x.key_set(); });
   if (!kPlain.isSupersetOf(keys) || local.excluded_.has(Key::AutogradFunctionality)) return {};
-  return keys.has(Key::CUDA) ? Backend::cuda : Backend::cpu;
+  return keys.has(Key::CUDA) ? Target::cuda : Target::cpu;
 }
-
-}  // namespace
 
 Needs::Needs(const Pass& pass) {
   pass.for_each_tensor([&](int /*position*/, const at::Tensor& tensor) { look_at(tensor); });
@@ -50,8 +49,8 @@ void Needs::look_at(const at::Tensor& tensor) {
 }
 
 Tensors run_differentiably(const Pass& pass, Needs needs, c10::function_ref<Tensors()> run_below) {
-  decltype(make_node<Backward>(pass, false)) node;
-  if (needs.history) node = make_node<Backward>(pass, /*in_place=*/false);
+  decltype(make_node<PassBackward>(pass, false)) node;
+  if (needs.history) node = make_node<PassBackward>(pass, /*in_place=*/false);
   Tensors results = [&] {
     const at::AutoDispatchBelowADInplaceOrView below;
     return run_below();
@@ -65,16 +64,16 @@ Tensors run_differentiably(const Pass& pass, Needs needs, c10::function_ref<Tens
     }
   }
   if (node) {
-    node->save_result(results[0], /*in_place=*/false);
+    node->finish(results[0], /*in_place=*/false);
     announce_node<NodePointer>(node);
   }
   return results;
 }
 
 Tensors evaluate(const Pass& pass) {
-  const auto backend = plain_backend(pass);
-  if (!backend) return call_evaluate(pass);
-  return run_differentiably(pass, Needs(pass), [&] { return compute(*backend, pass); });
+  const auto target = plain_target(pass);
+  if (!target) return call_evaluate(pass);
+  return run_differentiably(pass, Needs(pass), [&] { return compute(*target, pass); });
 }
 
 }  // namespace myops::pointwise

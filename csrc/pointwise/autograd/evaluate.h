@@ -3,7 +3,7 @@
 
 #include <ATen/core/ivalue.h>
 #include <c10/util/FunctionRef.h>
-#include <myops/pointwise/execution/pass.h>
+#include <myops/pointwise/execution/compute.h>
 
 namespace myops::pointwise {
 
@@ -22,6 +22,9 @@ struct Needs {
 
 // Gives the results of `run_below`, which computes the pass, their history and their tangents.
 Tensors run_differentiably(const Pass& pass, Needs needs, c10::function_ref<Tensors()> run_below);
+
+// Where the dispatcher would go straight from autograd to a target.
+std::optional<Target> plain_target(const Pass& pass);
 
 // What myops::_evaluate does. Plain tensors, with no mode or transform active, skip the dispatcher.
 MYOPS_API Tensors evaluate(const Pass& pass);

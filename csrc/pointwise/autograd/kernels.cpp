@@ -18,7 +18,7 @@ void run_and_bump_version(const c10::OperatorHandle& op, c10::DispatchKeySet key
   op.redispatchBoxed(keys & c10::after_autograd_keyset, &stack);
 }
 
-void run_in_place(const Call& call, c10::DispatchKeySet keys, Stack& stack, Needs needs) {
+void run_in_place(const OperatorCall& call, c10::DispatchKeySet keys, Stack& stack, Needs needs) {
   const at::Tensor& self = call.destination;
   torch::autograd::check_inplace(self, needs.history);
   if (needs.tangent || self.scalar_type() != call.pass.dtype || self.is_complex()) {
@@ -26,10 +26,10 @@ void run_in_place(const Call& call, c10::DispatchKeySet keys, Stack& stack, Need
     call.overload.return_on(stack, self.copy_(call_functional(call, stack, /*protect=*/true)));
     return;
   }
-  const auto node = make_node<Backward>(call.pass, /*in_place=*/true);
+  const auto node = make_node<PassBackward>(call.pass, /*in_place=*/true);
   run_and_bump_version(call.overload.handle(), keys, stack);
   const NodePointer attached = myops::rebase_history(self, node);
-  node->save_result(self, /*in_place=*/true);
+  node->finish(self, /*in_place=*/true);
   announce_node(attached);
 }
 
@@ -42,8 +42,8 @@ void autograd_kernel(const Overload& overload, c10::DispatchKeySet keys, Stack& 
     run(overload.handle(), keys, stack);
     return;
   }
-  const Call call(overload, stack);
-  TORCH_CHECK(overload.writes != Writes::out, call.pass.formula().op,
+  const OperatorCall call(overload, stack);
+  TORCH_CHECK(overload.writes != Writes::out, call.pass.formula->op,
               ": functions with out=... arguments don't support automatic differentiation, but one "
               "of the arguments requires grad or has a tangent");
   if (overload.writes == Writes::in_place) {
@@ -51,7 +51,7 @@ void autograd_kernel(const Overload& overload, c10::DispatchKeySet keys, Stack& 
   } else if (goes_to_builtin(call.pass)) {
     overload.return_on(stack, call_functional(call, stack));
   } else if (!is_supported_float(call.pass.dtype)) {
-    overload.return_on(stack, compute(Backend::decomposed, call.pass)[0]);
+    overload.return_on(stack, compute(Target::decomposed, call.pass)[0]);
   } else {
     run_differentiably(call.pass, needs, [&] {
       run_below(overload.handle(), keys, stack);

@@ -1,7 +1,6 @@
 #include <myops/pointwise/autograd/evaluate.h>
 #include <myops/pointwise/autograd/node.h>
 #include <myops/pointwise/execution/layout.h>
-#include <myops/pointwise/schemas/internal.h>
 
 #include <algorithm>
 #include <cctype>
@@ -9,14 +8,13 @@
 namespace myops::pointwise {
 namespace {
 
-using torch::autograd::variable_list;
 using Kind = Derivation::Kind;
 
 // Out of place, a formula with parameters keeps its input, from which the slope is more accurate.
 bool keeps_result(const Pass& pass, bool in_place) {
-  const Formula* slope = pass.formula().slope.get();
+  const Formula* slope = pass.formula->slope.get();
   if (slope == nullptr || !pass.routine->is_value() || (!in_place && pass.size() > 1)) return false;
-  return pass.like[0] == kLikeValue &&
+  return pass.result_specs[0] == kAsValue &&
          std::none_of(pass.arguments.begin() + 1, pass.arguments.end(),
                       [](const Argument& parameter) { return parameter.tensor.defined(); }) &&
          std::ranges::all_of(slope->domain, [&](const Constraint& constraint) {
@@ -44,169 +42,131 @@ int factor_equal_to(const Pass& pass, int result) {
   return position >= pass.routine->arguments.arity ? position : -1;
 }
 
-// `forward.like` is that of each argument's gradient.
-variable_list backward(Pass forward, bool at_result, const variable_list& incoming,
-                       const Positions& wanted) {
-  forward.formula().check_is_current();
-  variable_list gradients(forward.size());
-  const Routine& routine = *forward.routine;
-  const Positions like = std::move(forward.like);
-  Pass pass = std::move(forward);
+// The Slope's pass reads the result. If its derivatives went back through that, each order would
+// double the nodes. So they go straight to the input, from a twin of the result that has its edge.
+Kind prepare_slope(Pass& pass, const BackwardContext& context) {
+  if (!at::GradMode::is_enabled() || context.node == nullptr || !plain_target(pass) ||
+      Needs(pass).tangent) {
+    return Kind::scale;
+  }
+  at::Tensor& result = pass.arguments[0].tensor;
+  result = result.detach();
+  torch::autograd::impl::set_gradient_edge(result, context.node->next_edge(0));
+  return Kind::scale_in_input;
+}
+
+torch::autograd::edge_list edges_of(const Pass& pass) {
+  torch::autograd::edge_list edges(pass.size());
+  pass.for_each_tensor([&](int position, const at::Tensor& tensor) {
+    if (tensor.requires_grad()) edges[position] = torch::autograd::impl::gradient_edge(tensor);
+  });
+  return edges;
+}
+
+}  // namespace
+
+variable_list PassRule::backward(const variable_list& incoming,
+                                 const BackwardContext& context) const {
+  pass.formula->check_is_current();
+  const std::vector<int>& wanted = context.wanted;
+  variable_list gradients(pass.size());
+  Pass derived{pass.formula, pass.routine, pass.arguments, {}, pass.dtype};
+  for (size_t i = 0; i < saved_positions.size(); ++i) {
+    derived.arguments[saved_positions[i]].tensor = context.tensors[i];
+  }
   Derivation derivation{Kind::backward, wanted};
   for (size_t r = 0; r < incoming.size(); ++r) {
     if (!incoming[r].defined()) continue;
     derivation.results.push_back(static_cast<int>(r));
-    pass.arguments.push_back({incoming[r]});
+    derived.arguments.push_back({incoming[r]});
   }
   if (wanted.empty() || derivation.results.empty()) return gradients;
-  pass.routine = &routine.derive(at_result ? Derivation{Kind::scale} : derivation);
+  derived.routine = reads_result ? &pass.routine->derive({prepare_slope(derived, context)})
+                                 : &pass.routine->derive(derivation);
 
   // Autograd's engine sums and converts the gradient of an argument that was not saved.
   derivation.arguments.clear();
-  pass.like.clear();
   for (size_t r = 0; r < wanted.size(); ++r) {
-    const int factor = like[wanted[r]] < 0 && !at_result ? factor_equal_to(pass, r) : -1;
+    const int spec = pass.result_specs[wanted[r]];
+    const int factor = spec < 0 && !reads_result ? factor_equal_to(derived, r) : -1;
     if (factor >= 0) {
-      gradients[wanted[r]] = pass.arguments[factor].tensor;
+      gradients[wanted[r]] = derived.arguments[factor].tensor;
     } else {
       derivation.arguments.push_back(wanted[r]);
-      pass.like.push_back(like[wanted[r]]);
+      derived.result_specs.push_back(spec);
     }
   }
-  if (pass.like.empty()) return gradients;
-  if (pass.like.size() < wanted.size()) pass.routine = &routine.derive(derivation);
-  Tensors computed = evaluate(pass);
+  if (derivation.arguments.empty()) return gradients;
+  if (derivation.arguments.size() < wanted.size())
+    derived.routine = &pass.routine->derive(derivation);
+  Tensors computed = evaluate(derived);
   for (size_t r = 0; r < computed.size(); ++r) {
     gradients[derivation.arguments[r]] = std::move(computed[r]);
   }
   return gradients;
 }
 
-Positions positions_in(const c10::IValue& list) {
-  const at::DimVector positions = list.toDimVector();
-  return {positions.begin(), positions.end()};
-}
-
-// What apply_with_saved packs: _evaluate's arguments, `at_result` and `wanted`.
-variable_list backward_from_packed(const variable_list& incoming,
-                                   const torch::autograd::ivalue_list& packed) {
-  Pass pass{&Formula::find(packed[3].toStringView()).value.derive(packed[4].toStringView()),
-            {},
-            positions_in(packed[5]),
-            packed[6].toScalarType()};
-  unpack_arguments(packed, pass.routine->arguments.count, pass);
-  return backward(std::move(pass), packed[kEvaluateArguments].toBool(), incoming,
-                  positions_in(packed.back()));
-}
-
-}  // namespace
-
-Backward::Backward(const Pass& pass, bool in_place)
-    : pass_{pass.routine, {}, Positions(pass.size(), kLikeValue), pass.dtype} {
-  torch::autograd::edge_list edges(pass.size());
-  Derivation derivation{Kind::backward};
-  for (const Argument& argument : pass.arguments) pass_.arguments.push_back({{}, argument.number});
-  pass.for_each_tensor([&](int position, const at::Tensor& tensor) {
-    if (!tensor.requires_grad()) return;
-    edges[position] = torch::autograd::impl::gradient_edge(tensor);
-    derivation.arguments.push_back(position);
-  });
-  set_next_edges(std::move(edges));
-
+PassBackward::PassBackward(const Pass& pass, bool in_place)
+    : BackwardNode(
+          edges_of(pass),
+          {{pass.formula, pass.routine, {}, Positions(pass.size(), kAsValue), pass.dtype}}) {
+  Pass& kept = rule.pass;
+  for (const Argument& argument : pass.arguments) kept.arguments.push_back({{}, argument.number});
   if (keeps_result(pass, in_place)) {
-    pass_.routine = &pass.formula().slope->value;
-    at_result_ = true;
+    kept.formula = pass.formula->slope;
+    kept.routine = &kept.formula->value;
+    rule.reads_result = true;
+    rule.saved_positions = {0};
     return;
   }
   // The gradient of a value has the full shape, so an input or a fixed parameter that no derivative
   // reads need not be saved. A number stands in for it.
   const Routine* slopes = nullptr;
-  if (pass.routine->is_value() && std::ranges::max(pass.like) < 0) {
+  if (pass.routine->is_value() && std::ranges::max(pass.result_specs) < 0) {
+    Derivation derivation{Kind::backward};
+    for (int i = 0; i < pass.size(); ++i) {
+      if (next_edge(i).is_valid()) derivation.arguments.push_back(i);
+    }
     for (int r = 0; r < pass.routine->result_count(); ++r) derivation.results.push_back(r);
     slopes = &pass.routine->derive(derivation);
   }
   at::Tensor original;
   pass.for_each_tensor([&](int position, const at::Tensor& tensor) {
-    const bool may_be_summed =
-        position >= pass.formula().signature.inputs && tensor.requires_grad();
+    const bool may_be_summed = position >= pass.formula->signature.inputs && tensor.requires_grad();
     if (slopes != nullptr && !may_be_summed && !slopes->reads[position]) {
-      const bool is_like_value = tensor.scalar_type() == pass.dtype &&
-                                 has_shape(tensor, broadcast_shape<c10::SymInt>(pass));
-      pass_.like[position] = is_like_value ? kLikeValue : kLikeWideValue;
+      const bool is_as_value = tensor.scalar_type() == pass.dtype &&
+                               has_shape(tensor, broadcast_shape<c10::SymInt>(pass));
+      kept.result_specs[position] = is_as_value ? kAsValue : kAsWideValue;
       return;
     }
     const bool overwritten = in_place && tensor.is_same(pass.arguments[0].tensor);
     if (overwritten && !original.defined()) original = tensor.clone();
-    pass_.like[position] = position;
-    saved_positions_.push_back(position);
-    saved_.emplace_back(overwritten ? original : tensor, /*is_output=*/false);
+    kept.result_specs[position] = position;
+    rule.saved_positions.push_back(position);
+    save(overwritten ? original : tensor);
   });
 }
 
-void Backward::save_result(const at::Tensor& result, bool in_place) {
-  if (!at_result_) return;
-  saved_positions_.push_back(0);
-  saved_.emplace_back(result, /*is_output=*/true, in_place && result.is_view());
-}
-
 // "squared_relu" gives "SquaredReluBackward".
-std::string Backward::name() const {
+std::string PassRule::name() const {
   std::string name;
   bool starts_word = true;
-  for (const unsigned char letter : pass_.formula().signature.name) {
+  for (const unsigned char letter : pass.formula->signature.name) {
     if (letter != '_') name += static_cast<char>(starts_word ? std::toupper(letter) : letter);
     starts_word = letter == '_';
   }
   return name + "Backward";
 }
 
-void Backward::release_variables() {
-  const std::scoped_lock lock(mutex_);
-  for (auto& variable : saved_) variable.reset_data();
-}
-
-Pass Backward::restored() {
-  Pass pass = pass_;
-  for (size_t i = 0; i < saved_.size(); ++i) {
-    pass.arguments[saved_positions_[i]].tensor = saved_[i].unpack(getptr());
+void PassRule::collect(torch::dynamo::autograd::CompiledNodeArgs& args) const {
+  args.collect(pass.formula->key);
+  args.collect(pass.routine->lineage);
+  args.collect(pass.dtype);
+  args.collect(reads_result);
+  for (int i = 0; i < pass.size(); ++i) {
+    args.collect(pass.arguments[i].number);
+    args.collect(static_cast<int64_t>(pass.result_specs[i]));
   }
-  return pass;
-}
-
-Positions Backward::wanted() const {
-  Positions positions;
-  for (int i = 0; i < pass_.size(); ++i) {
-    if (task_should_compute_output(i)) positions.push_back(i);
-  }
-  return positions;
-}
-
-variable_list Backward::apply(variable_list&& incoming) {
-  const std::scoped_lock lock(mutex_);
-  return backward(restored(), at_result_, incoming, wanted());
-}
-
-void Backward::compiled_args(torch::dynamo::autograd::CompiledNodeArgs& args) const {
-  args.collect(pass_.formula().key);
-  args.collect(pass_.routine->lineage);
-  args.collect(pass_.dtype);
-  args.collect(at_result_);
-  for (int i = 0; i < pass_.size(); ++i) {
-    args.collect(pass_.arguments[i].number);
-    args.collect(static_cast<int64_t>(pass_.like[i]));
-  }
-  args.collect(saved_, /*is_output=*/at_result_);
-}
-
-variable_list Backward::apply_with_saved(const variable_list& incoming,
-                                         torch::dynamo::autograd::SwapSavedVariables& saved) {
-  saved.before(saved_);
-  torch::jit::Stack packed = pack(restored());
-  const Positions positions = wanted();
-  torch::jit::push(packed, at_result_, std::vector<int64_t>(positions.begin(), positions.end()));
-  variable_list results = trace_backward(*this, saved, backward_from_packed, incoming, packed);
-  saved.after(saved_);
-  return results;
 }
 
 }  // namespace myops::pointwise

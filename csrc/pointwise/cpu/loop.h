@@ -1,11 +1,12 @@
-// The compiled CPU loop. A source file includes this and a formula, and is compiled once for each
-// instruction set.
+// The compiled CPU loop. A source file includes this and generated routines, and is compiled once
+// for each instruction set.
 #pragma once
 
+#include <myops/formula/real.h>
 #include <myops/pointwise/cpu/even_odd.h>
 #include <myops/pointwise/cpu/interleave.h>
 #include <myops/pointwise/cpu/table.h>
-#include <myops/pointwise/program.h>
+#include <myops/pointwise/routine_code.h>
 #include <myops/runtime/capability.h>
 #include <myops/runtime/convert_blocks.h>
 
@@ -16,7 +17,7 @@ using pointwise::cpu::Streams;
 
 inline constexpr int kCacheLine = 64;
 
-// One operand's place. With kConverts its type is tested at each step: the branch is always
+// One operand's place. With kConverts its type is tested for each block: the branch is always
 // predicted, and it saves compiling a loop for each type.
 template <class V, bool kConverts>
 struct Cursor {
@@ -26,9 +27,9 @@ struct Cursor {
       : at(static_cast<char*>(streams.data[operand])),
         flow(streams.flows[operand]),
         ahead(streams.ahead != nullptr ? streams.ahead[operand] : pointwise::cpu::kPrefetchBytes),
-        step(flow == Flow::native                              ? sizeof(V)
-             : flow == Flow::float16 || flow == Flow::bfloat16 ? 2 * V::kLanes
-                                                               : 0) {}
+        stride(flow == Flow::native                              ? sizeof(V)
+               : flow == Flow::float16 || flow == Flow::bfloat16 ? 2 * V::kLanes
+                                                                 : 0) {}
   Cursor() = default;
 
   template <bool kMayBeNarrow>
@@ -71,13 +72,13 @@ struct Cursor {
   char* at;
   Flow flow;
   int64_t ahead;
-  int64_t step;
+  int64_t stride;
 };
 
 template <class Cursor>
 MYOPS_INLINE void take_turns(Cursor* pair) {
-  pair[1].at = pair[0].at + pair[0].step;
-  pair[0].step = pair[1].step *= 2;
+  pair[1].at = pair[0].at + pair[0].stride;
+  pair[0].stride = pair[1].stride *= 2;
 }
 
 template <class Cursor, int kCount>
@@ -85,7 +86,7 @@ MYOPS_INLINE void take_even_odd_if_all_can(Cursor (&cursors)[kCount]) {
   bool can = true;
   MYOPS_UNROLL
   for (const Cursor& cursor : cursors) {
-    can &= cursor.flow == Flow::bfloat16 || cursor.flow == Flow::still;
+    can &= cursor.flow == Flow::bfloat16 || cursor.flow == Flow::uniform;
   }
   MYOPS_UNROLL
   for (Cursor& cursor : cursors) {
@@ -93,86 +94,109 @@ MYOPS_INLINE void take_even_odd_if_all_can(Cursor (&cursors)[kCount]) {
   }
 }
 
-template <class Program, class V, bool kConverts, bool kUniformParameters>
-void loop(const Streams& streams, int64_t count) {
-  using T = typename V::Element;
-  constexpr int kInputs = Program::Facts::kInputs;
-  constexpr int kArguments = Program::kArguments;
-  constexpr int kSources = Program::kSources;
-  constexpr int kResults = Program::kResults;
+// Loads each source when the routine first reads it, which keeps few registers in use.
+template <class Code, class V, bool kConverts, bool kUniformParameters>
+struct Sources {
+  MYOPS_INLINE V operator[](int i) const {
+    if (i < Code::kInputs || (kUniformParameters && Code::is_parameter(i))) return held[i];
+    return Code::is_parameter(i) ? cursors[i].template load<false>()
+                                 : cursors[i].template load<true>();
+  }
 
-  Cursor<V, kConverts> cursors[kSources + kResults];
+  MYOPS_INLINE void load_inputs([[maybe_unused]] int order) {
+    MYOPS_UNROLL
+    for (int i = 0; i < Code::kInputs; ++i) held[i] = cursors[i].template load<true>();
+    if constexpr (kConverts && Code::roles().may_interleave(0)) {
+      if (order == 0) return;
+      const auto [even, odd] = parted(math::Twin<V>{held[0], held[1]});
+      if (order > 0) {
+        held[0] = even, held[1] = odd;
+      } else {
+        held[0] = odd, held[1] = even;
+      }
+    }
+  }
+
+  const Cursor<V, kConverts>* cursors;
+  V held[Code::kSources];
+};
+
+template <class Code, class V>
+MYOPS_INLINE void repair_block(pointwise::cpu::Repair& repair, const auto& in, V* out) {
+  typename V::Element rows[Code::kOperands * V::kLanes];
+  auto* const results = rows + Code::kSources * V::kLanes;
   MYOPS_UNROLL
-  for (int i = 0; i < kSources + kResults; ++i) cursors[i] = {streams, i};
+  for (int i = 0; i < Code::kSources; ++i) in[i].store(rows + i * V::kLanes);
+  MYOPS_UNROLL
+  for (int r = 0; r < Code::kResults; ++r) out[r].store(results + r * V::kLanes);
+  repair.run(repair, rows, V::kLanes);
+  MYOPS_UNROLL
+  for (int r = 0; r < Code::kResults; ++r) out[r] = V::load(results + r * V::kLanes);
+}
+
+template <class Code, class V, bool kConverts, bool kUniformParameters>
+void loop(const Streams& streams, int64_t count, [[maybe_unused]] pointwise::cpu::Repair& repair) {
+  using T = typename V::Element;
+  constexpr int kSources = Code::kSources;
+  constexpr int kResults = Code::kResults;
+  constexpr bool kIsTested = Code::kRepairableOnCpu != formula::Repairable::none;
+
+  Cursor<V, kConverts> cursors[Code::kOperands];
+  MYOPS_UNROLL
+  for (int i = 0; i < Code::kOperands; ++i) cursors[i] = {streams, i};
   auto* const results = cursors + kSources;
   // The two cursors of an interleaved pair take turns along its memory.
-  constexpr bool kMayInterleave = kConverts && kInputs == 2;
-  const int orders[] = {kMayInterleave ? streams.orders[0] : 0,
-                        kMayInterleave && kResults > 1 ? streams.orders[1] : 0};
-  if constexpr (kMayInterleave) {
+  constexpr bool kPartsInputs = kConverts && Code::roles().may_interleave(0);
+  constexpr bool kJoinsResults = kConverts && Code::roles().may_interleave(kSources);
+  const int orders[] = {kPartsInputs ? streams.orders[0] : 0,
+                        kJoinsResults ? streams.orders[1] : 0};
+  if constexpr (kPartsInputs) {
     if (orders[0] != 0) take_turns(cursors);
-    if constexpr (kResults > 1) {
-      if (orders[1] != 0) take_turns(results);
-    }
+  }
+  if constexpr (kJoinsResults) {
+    if (orders[1] != 0) take_turns(results);
   }
   if constexpr (kConverts && kHasEvenOdd<V>) {
     if (orders[0] == 0 && orders[1] == 0) take_even_odd_if_all_can(cursors);
   }
-  const auto load_arguments = [&](V* in, int end) MYOPS_INLINE_LAMBDA {
-    MYOPS_UNROLL
-    for (int a = 0; a < kInputs; ++a) in[a] = cursors[a].template load<true>();
-    if constexpr (kMayInterleave) {
-      if (orders[0] != 0) {
-        const auto [even, odd] = parted(math::Twin<V>{in[0], in[1]});
-        if (orders[0] > 0) {
-          in[0] = even, in[1] = odd;
-        } else {
-          in[0] = odd, in[1] = even;
-        }
-      }
-    }
-    MYOPS_UNROLL
-    for (int a = kInputs; a < end; ++a) in[a] = cursors[a].template load<false>();
-  };
   const auto is_wanted = [&](int r) MYOPS_INLINE_LAMBDA {
-    return kResults == 1 || results[r].flow != Flow::still;
+    return kResults == 1 || results[r].flow != Flow::uniform;
   };
-  V in[kArguments];
-  math::Native<T> sums[kResults];
-  if constexpr (kUniformParameters) {
-    MYOPS_UNROLL
-    for (int a = kInputs; a < kArguments; ++a) in[a] = V(*reinterpret_cast<T*>(cursors[a].at));
-    MYOPS_UNROLL
-    for (auto& sum : sums) sum = 0;
+  const auto is_summed = [&](int r) MYOPS_INLINE_LAMBDA {
+    return kUniformParameters && Code::is_parameter(kSources + r) &&
+           results[r].flow == Flow::summed;
+  };
+  Sources<Code, V, kConverts, kUniformParameters> in{cursors, {}};
+  MYOPS_UNROLL
+  for (int i = 0; i < kSources; ++i) {
+    if (kUniformParameters && Code::is_parameter(i))
+      in.held[i] = V(*reinterpret_cast<T*>(cursors[i].at));
   }
+  math::Native<T> sums[kResults];
+  MYOPS_UNROLL
+  for (auto& sum : sums) sum = 0;
 
   for (; count > 0; count -= V::kLanes) {
-    load_arguments(in, kUniformParameters ? kInputs : kArguments);
-    V all[kResults];
-    Program::evaluate(in, all);
+    in.load_inputs(orders[0]);
+    arithmetic::Real<V> all[kResults];
+    Code::compute(in, all);
     // The compiler moves the work that only one result needs into its branch.
     V out[kResults];
-    bool is_spoilt = false;
+    bool needs_repair = false;
     MYOPS_UNROLL
     for (int r = 0; r < kResults; ++r) {
       out[r] = 0;
       if (!is_wanted(r)) continue;
-      out[r] = all[r];
-      is_spoilt |= Program::is_spoilt(all[r]);
+      out[r] = all[r].lanes;
+      needs_repair |= arithmetic::may_need_repair<Code::kRepairableOnCpu>(out[r]);
     }
-    if (is_spoilt) [[unlikely]] {
-      // Reading the arguments again spares the loop from keeping them in registers.
+    if (needs_repair) [[unlikely]] {
+      // Reading the inputs again spares the loop from keeping them in registers.
       asm volatile("" ::: "memory");
-      V again[kArguments];
-      load_arguments(again, kArguments);
-      Program::template repair<math::Native<T>>(again, out);
+      in.load_inputs(orders[0]);
+      repair_block<Code>(repair, in, out);
     }
-    if constexpr (Program::kScaled) {
-      const V factor = cursors[kArguments].template load<true>();
-      MYOPS_UNROLL
-      for (V& result : out) result = result * factor;
-    }
-    if constexpr (kMayInterleave && kResults > 1) {
+    if constexpr (kJoinsResults) {
       if (orders[1] != 0) {
         const auto both = orders[1] > 0 ? interleaved(out[0], out[1]) : interleaved(out[1], out[0]);
         out[0] = both.low, out[1] = both.high;
@@ -180,27 +204,24 @@ void loop(const Streams& streams, int64_t count) {
     }
     MYOPS_UNROLL
     for (int r = 0; r < kResults; ++r) {
-      if (!is_wanted(r)) continue;
-      const V result = out[r];
-      if (kUniformParameters && r >= kInputs && results[r].flow == Flow::summed) {
-        sums[r] = sums[r] + sum_of_registers(result);
-      } else {
-        results[r].store(
-            result, /*may_be_narrow=*/r < kInputs,
-            /*has_no_nan=*/Program::Facts::kRepairs && !Program::kScaled && !is_spoilt);
+      if (is_summed(r)) {
+        sums[r] = sums[r] + sum_of_registers(out[r]);
+      } else if (is_wanted(r)) {
+        results[r].store(out[r], /*may_be_narrow=*/!Code::is_parameter(kSources + r),
+                         /*has_no_nan=*/kIsTested && !needs_repair);
       }
     }
     MYOPS_UNROLL
-    for (int i = 0; i < kSources + kResults; ++i) {
-      if (kUniformParameters && Program::is_parameter(i)) continue;
-      if (!Program::is_parameter(i) && i < kSources + kInputs) cursors[i].prefetch();
-      cursors[i].at += cursors[i].step;
+    for (int i = 0; i < Code::kOperands; ++i) {
+      if (kUniformParameters && i < kSources && Code::is_parameter(i)) continue;
+      if (!Code::is_parameter(i)) cursors[i].prefetch();
+      cursors[i].at += cursors[i].stride;
     }
   }
 
   MYOPS_UNROLL
-  for (int r = kInputs; r < (kUniformParameters ? kResults : 0); ++r) {
-    if (results[r].flow != Flow::summed) continue;
+  for (int r = 0; r < kResults; ++r) {
+    if (!is_summed(r)) continue;
     T total = 0;
     for (int lane = 0; lane < math::Native<T>::kLanes; ++lane) total += sums[r].lanes[lane];
     *reinterpret_cast<T*>(results[r].at) = total;
@@ -209,36 +230,35 @@ void loop(const Streams& streams, int64_t count) {
 
 // Only floats on wide registers get four in flight, 16-bit operands and a loop for uniform
 // parameters. The rest are kept quick to compile.
-template <class Program>
-struct Entry {
-  template <class T>
-  static constexpr pointwise::cpu::Loop make_loop() {
-    constexpr bool kTuned =
-        math::kRegisterBytes > 16 && sizeof(T) == 4 && Isa::MYOPS_ISA != Isa::gpu_arithmetic;
-    constexpr int kRegisters = kTuned ? 4 : 2;
-    constexpr int kStep = kRegisters * math::Native<T>::kLanes;
-    static_assert(kStep <= pointwise::cpu::kMaxStep);
-    // The tests' instruction sets are slow to compile, so they take a step one register at a time.
-    using V = math::Repeated<math::Native<T>, Isa::MYOPS_ISA >= Isa::portable16 ? 1 : kRegisters>;
-    constexpr int kInputs = Program::Facts::kInputs;
-    pointwise::cpu::Loop made{
-        loop<Program, V, kTuned, false>, nullptr, nullptr, kStep, kInputs, Program::kArguments};
-    if constexpr (kTuned) {
-      made.uniform = loop<Program, V, false, true>;
-      made.uniform_converting = loop<Program, V, true, (Program::kArguments > kInputs)>;
-    }
-    return made;
+template <class Routine, class Stored>
+constexpr pointwise::cpu::Loop make_loop() {
+  using Code = pointwise::CodeFor<Routine, Stored>;
+  using T = ComputeOf<Stored>;
+  constexpr bool kTuned =
+      math::kRegisterBytes > 16 && sizeof(T) == 4 && Isa::MYOPS_ISA != Isa::gpu_arithmetic;
+  constexpr int kRegisters = kTuned ? 4 : 2;
+  constexpr int kBlock = kRegisters * math::Native<T>::kLanes;
+  static_assert(kBlock <= pointwise::cpu::kMaxBlock);
+  // The tests' instruction sets are slow to compile, so they take a block one register at a time.
+  using V = math::Repeated<math::Native<T>, Isa::MYOPS_ISA >= Isa::portable16 ? 1 : kRegisters>;
+  pointwise::cpu::Loop made{loop<Code, V, kTuned, false>, nullptr, nullptr, kBlock, Code::roles()};
+  if constexpr (kTuned) {
+    made.uniform = loop<Code, V, false, true>;
+    made.uniform_converting = loop<Code, V, true, Code::kHasParameters>;
   }
+  return made;
+}
 
-  static constexpr pointwise::cpu::Loops make() {
-    return {make_loop<float>(), make_loop<double>()};
-  }
-};
+template <class Routine>
+constexpr pointwise::cpu::Loops make_loops() {
+  return {{make_loop<Routine, float>(), make_loop<Routine, double>(), make_loop<Routine, Float16>(),
+           make_loop<Routine, BFloat16>()}};
+}
 
 }  // namespace myops::inline MYOPS_ISA::loops
 
-#define MYOPS_DEFINE_CPU_KERNELS(Formula)                                                    \
+#define MYOPS_DEFINE_CPU_LOOPS(Routine)                                                      \
   template <>                                                                                \
-  constinit const myops::pointwise::cpu::Table                                               \
-      myops::IsaTable<myops::pointwise::cpu::Table, Formula, myops::Isa::MYOPS_ISA>::table = \
-          myops::pointwise::tabulate<Formula, myops::pointwise::cpu::Table, myops::loops::Entry>()
+  constinit const myops::pointwise::cpu::Loops                                               \
+      myops::IsaTable<myops::pointwise::cpu::Loops, Routine, myops::Isa::MYOPS_ISA>::table = \
+          myops::loops::make_loops<Routine>()

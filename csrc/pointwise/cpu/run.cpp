@@ -22,15 +22,15 @@ class Worker {
       : plan_(plan),
         tiling_(tiling),
         staging_(PerIsa<Staging>::of<void>().current()),
-        function_(method, tiling.flows, plan.sources, plan.storage,
+        function_(method, tiling.flows, plan.sources,
                   tiling.orders[0] != 0 || tiling.orders[1] != 0),
-        step_(TileFunction<T>::step_of(method)),
-        flush_(plan.is_derivative),
+        block_(TileFunction<T>::block_of(method)),
+        flush_(plan.is_derivative ? std::optional(true) : std::nullopt),
         data_(plan.operand_count()),
         held_(plan.operand_count()),
         offsets_(plan.operand_count()) {
     const auto length_of = [&](Access access) {
-      return is_buffered(access) ? tiling.buffer_length : kMaxStep;
+      return is_buffered(access) ? tiling.buffer_length : kMaxBlock;
     };
     int64_t length = 0;
     for (const Access access : tiling.access) length += length_of(access);
@@ -43,7 +43,7 @@ class Worker {
       const Operand& operand = plan.operands[i];
       buffers_.push_back(std::exchange(next, next + length_of(tiling.access[i])));
       if (i < plan.sources && operand.data == nullptr) {
-        std::fill_n(buffers_[i], step_, static_cast<T>(operand.number));
+        std::fill_n(buffers_[i], block_, static_cast<T>(operand.number));
       }
     }
   }
@@ -90,7 +90,7 @@ class Worker {
       }
     }
 
-    const int64_t tail = (columns_ * rows_) & (step_ - 1);
+    const int64_t tail = (columns_ * rows_) & (block_ - 1);
     const int64_t body = columns_ * rows_ - tail;
     if (body > 0) {
       function_({data_.data(),
@@ -110,17 +110,17 @@ class Worker {
 
   void gather(int i) {
     const Access access = tiling_.access[i];
-    const int64_t count = access == Access::uniform ? step_ : columns_ * rows_;
+    const int64_t count = access == Access::uniform ? block_ : columns_ * rows_;
     if (held_[i].offset == offsets_[i] && held_[i].count == count) return;
     held_[i] = {offsets_[i], count};
     if (access == Access::uniform) {
-      staging_.gather[type(i)](buffers_[i], address(i), {step_, 1, 0, 0});
+      staging_.gather[type(i)](buffers_[i], address(i), {block_, 1, 0, 0});
     } else if (access == Access::listed) {
       staging_.gather_listed[type(i)](buffers_[i], address(i), listed(i));
     } else {
       gather_rows(i, 0, tile(i));
     }
-    pad(buffers_[i] + count, -count & (step_ - 1));
+    pad(buffers_[i] + count, -count & (block_ - 1));
   }
 
   void scatter(int i) {
@@ -160,13 +160,13 @@ class Worker {
     for (int i = 0; i < plan_.operand_count(); ++i) {
       const Access access = tiling_.access[i];
       data.push_back(buffers_[i] + (is_buffered(access) ? body : 0));
-      flows.push_back(access == Access::uniform ? Flow::still : Flow::native);
+      flows.push_back(access == Access::uniform ? Flow::uniform : Flow::native);
       if (access == Access::direct && i < plan_.sources) {
         gather_rows(i, body, {tail, 1, 1, 0});
-        pad(buffers_[i] + tail, step_ - tail);
+        pad(buffers_[i] + tail, block_ - tail);
       }
     }
-    function_({data.data(), flows.data()}, step_);
+    function_({data.data(), flows.data()}, block_);
     for (int i = plan_.sources; i < plan_.operand_count(); ++i) {
       if (tiling_.access[i] == Access::direct) {
         scatter_rows(i, body, {tail, 1, 1, 0});
@@ -219,8 +219,8 @@ class Worker {
   const Tiling& tiling_;
   const Staging& staging_;
   TileFunction<T> function_;
-  int64_t step_;
-  FlushSubnormals flush_;  // A small gradient times a small slope is often subnormal.
+  int64_t block_;
+  SubnormalResults flush_;  // A small gradient times a small slope is often subnormal.
   Window* windows_ = nullptr;
   int64_t columns_ = 0;
   int64_t rows_ = 0;
@@ -234,7 +234,7 @@ class Worker {
 
 template <class T>
 void run_tiles(const Plan& plan, Method method) {
-  const Tiling tiling(plan, TileFunction<T>::step_of(method), TileFunction<T>::loop_of(method));
+  const Tiling tiling(plan, TileFunction<T>::block_of(method), method.loop);
   const Operand* results = plan.operands + plan.sources;
   if (std::none_of(results, results + plan.results, [](const Operand& r) { return r.summed; })) {
     const int64_t tile_length = tiling.row_length * tiling.extent[tiling.whole_axes];

@@ -6,9 +6,10 @@ namespace myops::pointwise::cpu {
 
 class Schedules;
 
-// How a routine is computed: by compiled loops or, if they are null, by the evaluator.
+// How a routine is computed: by a compiled loop or, if that is null, by the evaluator. The
+// evaluator repairs the results of both.
 struct Method {
-  const Loops* loops;
+  const Loop* loop;
   const Schedules* schedules;
 };
 

@@ -2,7 +2,7 @@
 // formulas, so that they are compiled for float and double alone, and for no strides.
 #pragma once
 
-#include <myops/runtime/element.h>
+#include <myops/formula/element.h>
 
 namespace myops::pointwise::cpu {
 

@@ -1,20 +1,20 @@
-// The compiled CPU loops of one formula, for one instruction set.
+// The compiled CPU loops of one routine, for one instruction set.
 #pragma once
 
 #include <myops/pointwise/plan.h>
 
 namespace myops::pointwise::cpu {
 
-// No loop takes more elements than this at a time.
-inline constexpr int kMaxStep = 256;
+// A block is the elements that a loop takes at a time.
+inline constexpr int kMaxBlock = 256;
 
 inline constexpr int64_t kPrefetchBytes = 1024;
 
 // How a loop meets one of its operands. Each is contiguous.
 enum class Flow : uint8_t {
-  still,   // A single step's worth of memory, used over and over. As a result, it is not wanted.
-  native,  // Of the compute type.
-  // These two only for the inputs, their gradients, the factor and the value.
+  uniform,  // A single block of memory, used over and over. As a result, it is not wanted.
+  native,   // Of the compute type.
+  // These two not for parameters or their gradients.
   float16,
   bfloat16,
   summed,    // A parameter's gradient, in a uniform loop. The sum goes to the first element.
@@ -32,25 +32,25 @@ struct Streams {
   int orders[2] = {};
 };
 
+// What a loop calls on a block that has a result that is not finite. See formula/repair.h.
+struct Repair {
+  // `rows` has that many elements of each source, and then of each result.
+  void (*run)(Repair& self, void* rows, int lanes);
+};
+
 struct Loop {
-  using Function = void (*)(const Streams& streams, int64_t count);
+  using Function = void (*)(const Streams& streams, int64_t count, Repair& repair);
   Function general;
-  // Null, or quicker loops for when every parameter is still. The first takes no 16-bit flows. If
+  // Null, or quicker loops for when every parameter is uniform. The first takes no 16-bit flows. If
   // there are none, neither does `general`.
   Function uniform;
   Function uniform_converting;
-  int step;  // A power of two, which `count` is a multiple of.
-  int inputs;
-  int arguments;
+  int block;  // A power of two, which `count` is a multiple of.
+  Roles roles;
 };
 
 struct Loops {
-  Loop for_float;
-  Loop for_double;
-};
-
-struct Table {
-  Loops loops[kLoopKindCount];
+  Loop for_type[kElementTypeCount];
 };
 
 }  // namespace myops::pointwise::cpu

@@ -12,11 +12,11 @@ constexpr int64_t kShortPlane = 128;
 constexpr int64_t kTinyRow = 8;
 constexpr int64_t kUnstagedTile = 16384;
 constexpr int64_t kLongestStagedTile = 2048;
-constexpr int64_t kShortestStagedTile = kMaxStep;
+constexpr int64_t kShortestStagedTile = kMaxBlock;
 constexpr int64_t kStagingBytes = 24 * 1024;  // Most of a first-level cache.
 
 Flow flow_of(Access access, ElementType type) {
-  if (access == Access::uniform) return Flow::still;
+  if (access == Access::uniform) return Flow::uniform;
   if (access == Access::summed) return Flow::summed;
   if (access != Access::direct || size_of(type) > 2) return Flow::native;
   return type == ElementType::float16 ? Flow::float16 : Flow::bfloat16;
@@ -41,7 +41,7 @@ int64_t prefetch_distance(const Plan& plan, const Operand& operand) {
 
 }  // namespace
 
-Tiling::Tiling(const Plan& plan, int step, const Loop* loop) : rank(plan.rank) {
+Tiling::Tiling(const Plan& plan, int block, const Loop* loop) : rank(plan.rank) {
   while (whole_axes + 1 < rank && plan.sizes[whole_axes + 1] > 1 &&
          row_length * plan.sizes[whole_axes] < (whole_axes == 0 ? kShortRow : kShortPlane)) {
     row_length *= plan.sizes[whole_axes++];
@@ -63,11 +63,11 @@ Tiling::Tiling(const Plan& plan, int step, const Loop* loop) : rank(plan.rank) {
     length = std::clamp(static_cast<int64_t>(fitting), kShortestStagedTile, kLongestStagedTile);
   }
   length = std::max(length, row_length);
-  buffer_length = divide_up(length, kMaxStep) * kMaxStep + kMaxStep;
+  buffer_length = divide_up(length, kMaxBlock) * kMaxBlock + kMaxBlock;
 
-  // A whole number of steps in a tile spares it a tail.
+  // A whole number of blocks in a tile spares it a tail.
   const int64_t rows = length / row_length;
-  const int64_t period = step / std::gcd(row_length, int64_t{step});
+  const int64_t period = block / std::gcd(row_length, int64_t{block});
   for (int axis = 0; axis < rank; ++axis) {
     const int64_t most = axis > whole_axes ? 1 : rows >= period ? rows - rows % period : rows;
     extent[axis] = axis < whole_axes ? plan.sizes[axis] : std::min(plan.sizes[axis], most);
@@ -91,8 +91,7 @@ void Tiling::choose_access(const Plan& plan, const Loop* loop) {
   for (int i = 0; i < plan.operand_count(); ++i) {
     const Operand& operand = plan.operands[i];
     const bool is_source = i < plan.sources;
-    const bool of_parameter = is_tuned && (is_source ? i >= loop->inputs && i < loop->arguments
-                                                     : i - plan.sources >= loop->inputs);
+    const bool of_parameter = is_tuned && loop->roles.is_parameter(i);
     const bool has_one_place = runs_with_stride(plan, operand, 0);
     const bool is_readable =
         operand.type == compute_type(plan.storage) || (is_tuned && !of_parameter);
@@ -119,8 +118,8 @@ void Tiling::choose_access(const Plan& plan, const Loop* loop) {
     if (order == 0 || access[first] != Access::staged || access[first + 1] != Access::staged)
       continue;
     orders[side] = order;
-    const bool is_direct =
-        is_tuned && loop->inputs == 2 && runs_with_stride(plan, plan.operands[first], 2);
+    const bool is_direct = is_tuned && loop->roles.may_interleave(first) &&
+                           runs_with_stride(plan, plan.operands[first], 2);
     access[first] = access[first + 1] = is_direct ? Access::direct : Access::paired;
   }
 }

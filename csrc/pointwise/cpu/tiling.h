@@ -27,7 +27,7 @@ inline bool is_buffered(Access access) { return access >= Access::staged; }
 // part of the next. Tiles are numbered with axis 0 fastest.
 struct Tiling {
   // `loop` is null for the evaluator.
-  Tiling(const Plan& plan, int step, const Loop* loop);
+  Tiling(const Plan& plan, int block, const Loop* loop);
 
   // The index, along each axis, of a tile's first element.
   void locate(int64_t tile, int64_t* index) const;

@@ -6,11 +6,11 @@
 
 namespace myops::pointwise::cuda {
 
-template <class Program, class T>
+template <class Code, class T>
 struct GeneralBody {
   static constexpr int kPack = 16 / sizeof(T);
-  static constexpr int kSources = Program::kSources;
-  static constexpr int kResults = Program::kResults;
+  static constexpr int kSources = Code::kSources;
+  static constexpr int kResults = Code::kResults;
   static constexpr int kOperands = kSources + kResults;
   using V = math::Repeated<math::Vec<T, 1>, kPack>;
 
@@ -49,7 +49,7 @@ struct GeneralBody {
       if (at >= launch.sizes[0]) break;
       run_pack(launch, offsets, at, grid.walked == 0 ? 0 : walked, sums);
     }
-    if constexpr (Program::kGradients) store_sums(launch, offsets, column, sums);
+    if constexpr (Code::kIsBackward) store_sums(launch, offsets, column, sums);
   }
 
  private:
@@ -72,11 +72,11 @@ struct GeneralBody {
     for (int i = 0; i < kSources; ++i)
       in[i] = load_pack<V>(launch.operands[i], offset_of(i), count);
     V out[kResults];
-    compute<Program>(in, out);
+    compute<Code>(in, out);
     MYOPS_UNROLL
     for (int r = 0; r < kResults; ++r) {
       const Operand& result = launch.operands[kSources + r];
-      if (Program::kGradients && result.summed) {
+      if (Code::kIsBackward && result.summed) {
         sums[r] = sums[r] + only_first(count, out[r]);
       } else if (result.data != nullptr) {
         store_pack(out[r], result, offset_of(kSources + r), count);

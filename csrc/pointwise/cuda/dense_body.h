@@ -9,21 +9,21 @@ namespace myops::pointwise::cuda {
 
 inline constexpr int kDenseRank = 3;
 
-template <class Program, class Stored, bool kByColumns>
+template <class Code, class Stored, bool kByColumns>
 struct DenseBody {
   static constexpr bool kIsLean = true;
   static constexpr int kPack = kByColumns ? 4 : 16 / sizeof(Stored);
-  static constexpr int kInputs = Program::Facts::kInputs;
-  static constexpr int kSources = Program::kSources;
-  static constexpr int kResults = Program::kResults;
+  static constexpr int kSources = Code::kSources;
+  static constexpr int kResults = Code::kResults;
   static constexpr int kOperands = kSources + kResults;
-  static constexpr bool kMayInterleave = kInputs == 2 && !kByColumns;
+  static constexpr bool kPartsInputs = !kByColumns && Code::roles().may_interleave(0);
+  static constexpr bool kJoinsResults = !kByColumns && Code::roles().may_interleave(kSources);
   using V = math::Repeated<math::Vec<float, 1>, kPack>;
   using Pack = Words<Stored, kPack>;
 
   // The others are parameters and their gradients.
   MYOPS_INLINE static constexpr bool is_streamed(int operand) {
-    return !Program::is_parameter(operand) && operand < kSources + kInputs;
+    return !Code::is_parameter(operand);
   }
 
   struct Arguments {
@@ -48,7 +48,7 @@ struct DenseBody {
         }
         step = strides[walked] * stride;
       }
-      for (int side = 0; kMayInterleave && side < 2; ++side) {
+      for (int side = 0; side < kPartsInputs + kJoinsResults; ++side) {
         const int first = side * kSources;
         orders[side] = interleaving(plan, first);
         if (orders[side] == 0) continue;
@@ -100,9 +100,9 @@ struct DenseBody {
     }
 
     MYOPS_UNROLL
-    for (int r = kInputs; r < kResults; ++r) {
+    for (int r = 0; r < kResults; ++r) {
       const auto& result = launch.operands[kSources + r];
-      if (result.data == nullptr) continue;
+      if (is_streamed(kSources + r) || result.data == nullptr) continue;
       float* const first = static_cast<float*>(result.data) + offset_of(kSources + r, 0);
       if (!kByColumns || (launch.kept_columns >> r & 1) == 0) {
         store_partial_sum(sum_of_registers(sums[r]).lanes, first, column, launch.by_warp);
@@ -134,11 +134,13 @@ struct DenseBody {
     load();
     V in[kSources];
     MYOPS_UNROLL
-    for (int i = kInputs; i < Program::kArguments; ++i) in[i] = parameter(launch, i, offsets[i]);
+    for (int i = 0; i < kSources; ++i) {
+      if (!is_streamed(i)) in[i] = parameter(launch, i, offsets[i]);
+    }
 
     MYOPS_ROLLED
     for (bool has_more = true; has_more;) {
-      if constexpr (kMayInterleave) {
+      if constexpr (kPartsInputs) {
         if (launch.orders[0] != 0) shuffle<true>(next, launch.orders[0]);
       }
       MYOPS_UNROLL
@@ -150,10 +152,11 @@ struct DenseBody {
       if (has_more) load();
 
       V out[kResults];
-      compute<Program>(in, out);
+      compute<Code>(in, out);
       store(launch, out, offsets + kSources);
       MYOPS_UNROLL
-      for (int r = kInputs; r < kResults; ++r) {
+      for (int r = 0; r < kResults; ++r) {
+        if (is_streamed(kSources + r)) continue;
         if constexpr (kByColumns) {
           sums[r] = sums[r] + out[r];
         } else {
@@ -175,15 +178,17 @@ struct DenseBody {
   }
 
   MYOPS_INLINE static void store(const Arguments& launch, const V* out, uint32_t* offsets) {
-    constexpr int kStreams = kResults < kInputs ? kResults : kInputs;
-    Pack packs[kStreams];
+    Pack packs[kResults];
     MYOPS_UNROLL
-    for (int r = 0; r < kStreams; ++r) packs[r] = pack<Stored>(out[r]);
-    if constexpr (kMayInterleave && kStreams == 2) {
+    for (int r = 0; r < kResults; ++r) {
+      if (is_streamed(kSources + r)) packs[r] = pack<Stored>(out[r]);
+    }
+    if constexpr (kJoinsResults) {
       if (launch.orders[1] != 0) shuffle<false>(packs, launch.orders[1]);
     }
     MYOPS_UNROLL
-    for (int r = 0; r < kStreams; ++r) {
+    for (int r = 0; r < kResults; ++r) {
+      if (!is_streamed(kSources + r)) continue;
       const auto& result = launch.operands[kSources + r];
       if (kResults == 1 || result.data != nullptr) {
         static_cast<Pack*>(result.data)[offsets[r]] = packs[r];

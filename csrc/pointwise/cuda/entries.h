@@ -1,4 +1,4 @@
-// The entries of a formula's CUDA table.
+// A routine's Launchers.
 #pragma once
 
 #include <myops/pointwise/cuda/body.h>
@@ -17,34 +17,32 @@ struct Entries {
     return Runner::template launch<SumBody<float>>(sums, blocks, stream);
   }
 
-  template <class Program>
-  struct Entry {
-    template <class Body>
-    static const char* run(const Plan& plan, const Grid& grid, void* stream) {
-      return Runner::template launch<Body>({plan, grid}, divide_up(grid.threads, kThreadsPerBlock),
-                                           stream);
-    }
+  template <class Body>
+  static const char* run(const Plan& plan, const Grid& grid, void* stream) {
+    return Runner::template launch<Body>({plan, grid}, divide_up(grid.threads, kThreadsPerBlock),
+                                         stream);
+  }
 
-    static const char* launch(const Plan& plan, const Grid& grid, void* stream) {
-      return visit_type(plan.storage, [&]<class Stored>(Stored /*type*/) {
-        if constexpr (!std::is_same_v<Stored, double>) {
-          if (grid.body == BodyKind::by_rows) {
-            return run<DenseBody<Program, Stored, false>>(plan, grid, stream);
-          }
-          if constexpr (Program::kArguments > Program::Facts::kInputs) {
-            if (grid.body == BodyKind::by_columns) {
-              return run<DenseBody<Program, Stored, true>>(plan, grid, stream);
-            }
-          }
+  template <class Routine>
+  static const char* launch(const Plan& plan, const Grid& grid, void* stream) {
+    return visit_type(plan.storage, [&]<class Stored>(Stored /*type*/) {
+      using Code = CodeFor<Routine, Stored>;
+      if constexpr (!std::is_same_v<Stored, double>) {
+        if (grid.body == BodyKind::by_rows)
+          return run<DenseBody<Code, Stored, false>>(plan, grid, stream);
+        if constexpr (Code::kHasParameters) {
+          if (grid.body == BodyKind::by_columns)
+            return run<DenseBody<Code, Stored, true>>(plan, grid, stream);
         }
-        return run<GeneralBody<Program, ComputeOf<Stored>>>(plan, grid, stream);
-      });
-    }
+      }
+      return run<GeneralBody<Code, ComputeOf<Stored>>>(plan, grid, stream);
+    });
+  }
 
-    static constexpr Launchers make() {
-      return {launch, add_up, Program::Facts::kInputs, Program::kArguments};
-    }
-  };
+  template <class Routine>
+  static constexpr Launchers of() {
+    return {launch<Routine>, add_up, Routine::ForFloat32::roles()};
+  }
 };
 
 }  // namespace myops::pointwise::cuda

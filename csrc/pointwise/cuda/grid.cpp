@@ -15,12 +15,13 @@ constexpr int64_t kMostDenseIndex = INT32_MAX / 2;
 
 class Arrangement {
  public:
-  Arrangement(const Plan& plan, const Launchers& launchers) : plan_(plan), launchers_(launchers) {}
+  Arrangement(const Plan& plan, const Launchers& launchers)
+      : plan_(plan), roles_(launchers.roles) {}
 
   [[nodiscard]] BodyKind body() const {
     BodyKind body = BodyKind::by_rows;
-    for (int i = launchers_.inputs; i < launchers_.arguments; ++i) {
-      if (plan_.operands[i].strides[0] != 0) body = BodyKind::by_columns;
+    for (int i = 0; i < plan_.sources; ++i) {
+      if (is_parameter(i) && plan_.operands[i].strides[0] != 0) body = BodyKind::by_columns;
     }
     const int pack = pack_of(body, plan_.storage);
     bool fits = plan_.storage != ElementType::float64 && plan_.rank <= 3 &&
@@ -31,7 +32,7 @@ class Arrangement {
         fits = i >= plan_.sources || is_parameter(i);
       } else if (is_parameter(i)) {
         fits = reach_of(operand) <= kMostDenseIndex;
-      } else if (i >= plan_.sources + launchers_.inputs) {
+      } else if (roles_.is_parameter(i)) {
         fits = operand.summed && operand.strides[0] <= (body == BodyKind::by_columns ? 1 : 0) &&
                plan_.element_count() <= kMostDenseIndex;
       } else {
@@ -59,7 +60,7 @@ class Arrangement {
 
  private:
   [[nodiscard]] bool is_parameter(int i) const {
-    return i >= launchers_.inputs && i < launchers_.arguments;
+    return i < plan_.sources && roles_.is_parameter(i);
   }
 
   [[nodiscard]] int64_t reach_of(const Operand& operand) const {
@@ -73,7 +74,7 @@ class Arrangement {
     const Operand& operand = plan_.operands[i];
     const int first = i < plan_.sources ? 0 : plan_.sources;
     const bool may_interleave =
-        launchers_.inputs == 2 && body == BodyKind::by_rows && i < first + 2;
+        roles_.may_interleave(first) && body == BodyKind::by_rows && i < first + 2;
     const int order = may_interleave ? interleaving(plan_, first) : 0;
     const void* start = order == 0 ? operand.data : plan_.operands[first + (order < 0)].data;
     return operand.type == plan_.storage && !operand.summed &&
@@ -84,7 +85,7 @@ class Arrangement {
   }
 
   const Plan& plan_;
-  const Launchers& launchers_;
+  Roles roles_;
 };
 
 }  // namespace

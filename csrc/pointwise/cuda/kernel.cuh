@@ -1,10 +1,10 @@
-// Compiles a formula's CUDA kernels. A source file includes this and the formula.
+// Compiles routines' CUDA kernels. A source file includes this and the generated routines.
 #pragma once
 
-#include <myops/layers/anti_aliased/cuda_entry.h>
+#include <myops/pointwise/cuda/entries.h>
 #include <myops/runtime/launch.cuh>
 
-#define MYOPS_DEFINE_CUDA_KERNELS(Formula)                                              \
-  template <>                                                                           \
-  const myops::pointwise::cuda::Table myops::pointwise::cuda::TableOf<Formula>::table = \
-      myops::layers::anti_aliased::cuda_table_of<Formula, myops::OnDevice>()
+#define MYOPS_DEFINE_CUDA_KERNELS(Routine)                                                      \
+  template <>                                                                                   \
+  const myops::pointwise::cuda::Launchers myops::pointwise::cuda::LaunchersOf<Routine>::table = \
+      myops::pointwise::cuda::Entries<myops::OnDevice>::of<Routine>()

@@ -1,11 +1,7 @@
-// The CUDA kernels of one formula, and how their threads share a Plan.
+// The CUDA kernels of one routine, and how their threads share a Plan.
 #pragma once
 
 #include <myops/pointwise/plan.h>
-
-namespace myops::layers::anti_aliased {
-struct Launchers;
-}
 
 namespace myops::pointwise::cuda {
 
@@ -49,25 +45,19 @@ struct Sums {
   };
 
   int count;
-  Matrix matrices[kMaxLoopArguments];
+  Matrix matrices[kMaxLoopOperands / 2];
 };
 
 // Each returns CUDA's message if the launch fails, or else null.
 struct Launchers {
   const char* (*launch)(const Plan& plan, const Grid& grid, void* stream);
   const char* (*add_up)(const Sums& sums, ElementType storage, void* stream);
-  int inputs;
-  int arguments;
+  Roles roles;
 };
 
-struct Table {
-  Launchers loops[kLoopKindCount];
-  const layers::anti_aliased::Launchers* anti_aliased;  // May be null.
-};
-
-template <class Formula>
-struct TableOf {
-  static const Table table;
+template <class Routine>
+struct LaunchersOf {
+  static const Launchers table;
 };
 
 }  // namespace myops::pointwise::cuda

@@ -1,7 +1,7 @@
 #include <ATen/native/TypeProperties.h>
 #include <c10/core/DefaultDtype.h>
 #include <myops/pointwise/dispatch/call.h>
-#include <myops/pointwise/execution/backend.h>
+#include <myops/pointwise/execution/compute.h>
 #include <myops/pointwise/execution/layout.h>
 #include <myops/runtime/destination.h>
 
@@ -26,7 +26,7 @@ void check_tensor(const Formula& formula, int position, const at::Tensor& tensor
 
 // The inputs alone decide it.
 at::ScalarType result_type(const Pass& pass) {
-  const Formula& formula = pass.formula();
+  const Formula& formula = *pass.formula;
   at::ScalarType type = pass.arguments[0].tensor.scalar_type();
   if (formula.signature.inputs > 1) {
     at::native::ResultTypeState state{};
@@ -40,13 +40,13 @@ at::ScalarType result_type(const Pass& pass) {
 }
 
 double read_number(const Pass& pass, int position, const c10::IValue& given) {
-  const Formula& formula = pass.formula();
+  const Formula& formula = *pass.formula;
   const std::string_view name = formula.name_of(position);
   const c10::Scalar scalar = given.toScalar();
   TORCH_CHECK_VALUE(!scalar.isComplex(), formula.op, ": ", name, " must be real, but got ",
                     scalar.toComplexDouble());
   const double number = scalar.toDouble();
-  const double rounded = pass.dtype == at::kDouble ? number : static_cast<float>(number);
+  const double rounded = pass.stored_type() == at::kDouble ? number : static_cast<float>(number);
   const auto note = [&] {
     const bool lost = rounded != number && (rounded == 0 || std::isinf(rounded));
     return lost ? c10::str(", which is ", rounded, " in float32") : "";
@@ -62,9 +62,10 @@ double read_number(const Pass& pass, int position, const c10::IValue& given) {
 
 }  // namespace
 
-Pass value_pass(const Formula& formula, c10::function_ref<const c10::IValue&(int)> value_at) {
+Pass value_pass(FormulaPointer given, c10::function_ref<const c10::IValue&(int)> value_at) {
+  Pass pass{std::move(given)};
+  const Formula& formula = *pass.formula;
   const formula::Signature& signature = formula.signature;
-  Pass pass{&formula.value, {}, {kLikeValue}};
   pass.arguments.resize(signature.size);
   for (int i = 0; i < signature.size; ++i) {
     const c10::IValue& value = value_at(i);
@@ -97,12 +98,11 @@ Pass value_pass(const Formula& formula, c10::function_ref<const c10::IValue&(int
 
 bool goes_to_builtin(const Pass& pass) {
   return !is_supported_float(pass.dtype) &&
-         std::none_of(pass.arguments.begin() + pass.formula().signature.inputs,
-                      pass.arguments.end(),
+         std::none_of(pass.arguments.begin() + pass.formula->signature.inputs, pass.arguments.end(),
                       [](const Argument& parameter) { return parameter.tensor.defined(); });
 }
 
-Call::Call(const Overload& overload, const torch::jit::Stack& stack)
+OperatorCall::OperatorCall(const Overload& overload, const torch::jit::Stack& stack)
     : overload(overload),
       pass(value_pass(overload.op.formula(),
                       [&overload, given = torch::jit::last(stack, overload.argument_count())](
@@ -111,7 +111,7 @@ Call::Call(const Overload& overload, const torch::jit::Stack& stack)
   if (overload.writes == Writes::in_place) destination = pass.arguments[0].tensor;
 }
 
-at::Tensor call_functional(const Call& call, const torch::jit::Stack& stack, bool protect) {
+at::Tensor call_functional(const OperatorCall& call, const torch::jit::Stack& stack, bool protect) {
   const Overload& functional =
       call.overload.op.overload(call.overload.parameters, Writes::functional);
   const auto* const first = torch::jit::last(stack, call.overload.argument_count()).begin();
@@ -129,7 +129,7 @@ at::Tensor call_functional(const Call& call, const torch::jit::Stack& stack, boo
       arguments.erase(arguments.begin() + signature.inputs, arguments.begin() + signature.size);
     }
     c10::Dispatcher::singleton()
-        .findSchemaOrThrow(call.pass.formula().definition->builtin, "Tensor")
+        .findSchemaOrThrow(call.pass.formula->definition->builtin, "Tensor")
         .callBoxed(arguments);
   } else {
     functional.handle().callBoxed(arguments);
@@ -137,9 +137,9 @@ at::Tensor call_functional(const Call& call, const torch::jit::Stack& stack, boo
   return std::move(arguments.back()).toTensor();
 }
 
-bool prepare_destination(const Call& call) {
+bool prepare_destination(const OperatorCall& call) {
   const Pass& pass = call.pass;
-  const Formula& formula = pass.formula();
+  const Formula& formula = *pass.formula;
   const bool in_place = call.overload.writes == Writes::in_place;
   const Destination destination{formula.op, in_place ? formula.name_of(0) : "out",
                                 call.destination};

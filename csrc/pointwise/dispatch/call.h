@@ -10,13 +10,13 @@ namespace myops::pointwise {
 // The pass that gives a formula's value. `value_at(i)` is a tensor, a number or None for each name
 // in its signature. Checks the types and the numbers; shapes and devices are checked where they are
 // first needed.
-Pass value_pass(const Formula& formula, c10::function_ref<const c10::IValue&(int)> value_at);
+Pass value_pass(FormulaPointer given, c10::function_ref<const c10::IValue&(int)> value_at);
 
 // Integer and complex tensors, with number parameters, go to the formula's ATen builtin.
 bool goes_to_builtin(const Pass& pass);
 
-struct Call {
-  Call(const Overload& overload, const torch::jit::Stack& stack);
+struct OperatorCall {
+  OperatorCall(const Overload& overload, const torch::jit::Stack& stack);
 
   const Overload& overload;
   Pass pass;
@@ -25,10 +25,11 @@ struct Call {
 
 // The result of the same call in the functional form, through the dispatcher. With `protect`, it
 // reads a copy of the destination, which autograd can then save.
-at::Tensor call_functional(const Call& call, const torch::jit::Stack& stack, bool protect = false);
+at::Tensor call_functional(const OperatorCall& call, const torch::jit::Stack& stack,
+                           bool protect = false);
 
 // Checks where a call is to write, and resizes an `out`. Returns whether a loop may write there
 // while it reads.
-bool prepare_destination(const Call& call);
+bool prepare_destination(const OperatorCall& call);
 
 }  // namespace myops::pointwise

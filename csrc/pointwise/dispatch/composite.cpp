@@ -13,13 +13,14 @@ using Kind = Derivation::Kind;
 // A formula that is given as text, with a public operator's checks and rule on types.
 void apply(const c10::OperatorHandle& /*op*/, Stack* stack) {
   const auto given = torch::jit::last(*stack, 3);
-  const Formula& formula = Formula::find(given[0].toStringView());
+  const FormulaPointer found = Formula::find(given[0].toStringView());
+  const Formula& formula = *found;
   const auto tensors = given[1].toListRef();
   const auto numbers = given[2].toListRef();
   TORCH_CHECK(std::ssize(tensors) == formula.signature.size && numbers.size() == tensors.size() &&
                   formula.value.result_count() == 1 && formula.key.find('\n') != std::string::npos,
               formula.op, ": the arguments of an internal operator do not fit the formula");
-  at::Tensor result = evaluate(value_pass(formula, [&](int i) -> const c10::IValue& {
+  at::Tensor result = evaluate(value_pass(found, [&](int i) -> const c10::IValue& {
     return tensors[i].isNone() ? numbers[i] : tensors[i];
   }))[0];
   torch::jit::drop(*stack, 3);
@@ -34,15 +35,16 @@ constexpr int kTermArguments = 7;
 
 // Differentiated `orders` times in each argument, and not yet multiplied by the factor.
 Pass unpack_term(c10::ArrayRef<c10::IValue> packed) {
-  Pass pass{&Formula::find(packed[4].toStringView()).value, {}, {}, packed[6].toScalarType()};
-  const int count = pass.formula().signature.size;
+  Pass pass{.formula = Formula::find(packed[4].toStringView()), .dtype = packed[6].toScalarType()};
+  const int count = pass.formula->signature.size;
   unpack_arguments(packed.slice(1), count, pass);
   const at::DimVector orders = packed[5].toDimVector();
-  TORCH_CHECK(std::ssize(orders) == count && pass.routine->result_count() == 1, pass.formula().op,
+  TORCH_CHECK(std::ssize(orders) == count && pass.routine->result_count() == 1, pass.formula->op,
               ": the arguments of an internal operator do not fit the formula");
   for (int position = count - 1; position >= 0; --position) {
-    TORCH_CHECK(orders[position] >= 0 && orders[position] <= kMaxOrder, pass.formula().op,
-                ": derivatives go up to order ", kMaxOrder, ", but got ", orders[position]);
+    TORCH_CHECK(orders[position] >= 0 && orders[position] <= formula::kMaxOrder, pass.formula->op,
+                ": derivatives go up to order ", formula::kMaxOrder, ", but got ",
+                orders[position]);
     for (int64_t i = 0; i < orders[position]; ++i) {
       pass.routine = &pass.routine->derive({Kind::partial, {position}});
     }
@@ -54,7 +56,6 @@ Pass unpack_term(c10::ArrayRef<c10::IValue> packed) {
 void derivative(const c10::OperatorHandle& /*op*/, Stack* stack) {
   Pass pass = unpack_term(torch::jit::last(*stack, kTermArguments));
   pass.routine = &pass.routine->derive({Kind::scale});
-  pass.like = {kLikeValue};
   torch::jit::drop(*stack, kTermArguments);
   stack->emplace_back(call_evaluate(pass)[0]);
 }
@@ -62,10 +63,13 @@ void derivative(const c10::OperatorHandle& /*op*/, Stack* stack) {
 void gradients(const c10::OperatorHandle& /*op*/, Stack* stack) {
   const auto given = torch::jit::last(*stack, kTermArguments + 1);
   Pass pass = unpack_term(given);
+  std::vector<int> wanted;
   for (const int64_t position : given.back().toDimVector()) {
-    pass.like.push_back(static_cast<int>(std::clamp<int64_t>(position, -1, kMaxRoutineArguments)));
+    wanted.push_back(
+        static_cast<int>(std::clamp<int64_t>(position, -1, formula::kMaxRoutineArguments)));
   }
-  pass.routine = &pass.routine->derive({Kind::backward, pass.like, {0}});
+  pass.routine = &pass.routine->derive({Kind::backward, wanted, {0}});
+  pass.result_specs.assign(wanted.begin(), wanted.end());
   replace_with_list(*stack, kTermArguments + 1, call_evaluate(pass));
 }
 

@@ -8,11 +8,11 @@ namespace myops::pointwise {
 namespace {
 
 // A decomposition may be called above autograd, and ATen has no way to state a custom gradient.
-Tensors compute_on(Backend backend, const Pass& pass, const at::Tensor& into = {}) {
-  if (backend != Backend::decomposed || !pass.formula().has_custom_gradient || into.defined() ||
+Tensors compute_on(Target target, const Pass& pass, const at::Tensor& into = {}) {
+  if (target != Target::decomposed || !pass.routine->has_custom_gradient || into.defined() ||
       c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality) ||
       !Needs(pass).any()) {
-    return compute(backend, pass, into);
+    return compute(target, pass, into);
   }
   return evaluate(pass);
 }
@@ -35,8 +35,8 @@ Tensors evaluate_batched(const Pass& logical) {
   });
   Tensors results = evaluate(physical);
   for (size_t r = 0; r < results.size(); ++r) {
-    const int like = logical.like[r];
-    const int64_t own_rank = like < 0 ? rank : logical.arguments[like].tensor.dim();
+    const int spec = logical.result_specs[r];
+    const int64_t own_rank = spec < 0 ? rank : logical.arguments[spec].tensor.dim();
     while (results[r].dim() > batch_axes + own_rank) results[r] = results[r].squeeze(batch_axes);
     results[r] = views[0].getPhysicalToLogicalMap().apply(results[r]);
   }
@@ -45,35 +45,35 @@ Tensors evaluate_batched(const Pass& logical) {
 
 }  // namespace
 
-void backend_kernel(Backend backend, const Overload& overload, Stack& stack) {
-  const Call call(overload, stack);
+void target_kernel(Target target, const Overload& overload, Stack& stack) {
+  const OperatorCall call(overload, stack);
   const bool writes = overload.writes != Writes::functional;
   const bool is_builtin = goes_to_builtin(call.pass);
   if (writes && prepare_destination(call) && !is_builtin) {
-    overload.return_on(stack, std::move(compute(backend, call.pass, call.destination)[0]));
+    overload.return_on(stack, std::move(compute(target, call.pass, call.destination)[0]));
     return;
   }
   at::Tensor result =
-      is_builtin ? call_functional(call, stack) : std::move(compute_on(backend, call.pass)[0]);
+      is_builtin ? call_functional(call, stack) : std::move(compute_on(target, call.pass)[0]);
   overload.return_on(stack, writes ? call.destination.copy_(result) : std::move(result));
 }
 
 void functionalize_kernel(const Overload& overload, c10::DispatchKeySet /*keys*/, Stack& stack) {
-  const Call call(overload, stack);
+  const OperatorCall call(overload, stack);
   prepare_destination(call);
   assign_functionally(call.destination, call_functional(call, stack));
   overload.return_on(stack, call.destination);
 }
 
 void copying_kernel(const Overload& overload, c10::DispatchKeySet /*keys*/, Stack& stack) {
-  const Call call(overload, stack);
+  const OperatorCall call(overload, stack);
   prepare_destination(call);
   overload.return_on(stack, call.destination.copy_(call_functional(call, stack, /*protect=*/true)));
 }
 
-void evaluate_kernel(Backend backend, Stack& stack) {
+void evaluate_kernel(Target target, Stack& stack) {
   const Pass pass = unpack(torch::jit::last(stack, kEvaluateArguments));
-  replace_with_list(stack, kEvaluateArguments, compute_on(backend, pass));
+  replace_with_list(stack, kEvaluateArguments, compute_on(target, pass));
 }
 
 void evaluate_batched_kernel(const c10::OperatorHandle& /*op*/, Stack* stack) {

@@ -13,7 +13,8 @@ const std::vector<const Operator*>& catalogue() {
   static const auto operators = [] {
     std::vector<const Operator*> all;
     for (const Definition& definition : catalogue_definitions()) {
-      const std::string name = c10::str("myops::", formula::Signature(definition.signature).name);
+      const std::string signature = formula::parse(definition.formula.text).signature;
+      const std::string name = c10::str("myops::", formula::Signature(signature).name);
       all.push_back(&Operator::define(Formula::define(name, definition)));
     }
     return all;

@@ -8,17 +8,17 @@ namespace {
 
 using Key = c10::DispatchKey;
 
-std::optional<Backend> backend_of(Key key) {
+std::optional<Target> target_of(Key key) {
   switch (key) {
     case Key::CPU:
-      return Backend::cpu;
+      return Target::cpu;
     case Key::CUDA:
-      return Backend::cuda;
+      return Target::cuda;
     case Key::Meta:
-      return Backend::meta;
+      return Target::meta;
     case Key::CompositeExplicitAutograd:  // Every other device.
     case Key::Batched:                    // The older vmap, behind is_grads_batched.
-      return Backend::decomposed;
+      return Target::decomposed;
     default:
       return std::nullopt;
   }
@@ -51,9 +51,9 @@ void declare(torch::Library& library, const Operator& op) {
 void attach(torch::Library& library, Key key, const Operator& op) {
   for (const Overload& overload : op.overloads()) {
     if (!overload.exists()) continue;
-    if (const auto backend = backend_of(key)) {
-      library.impl(overload.name().c_str(), boxed([&overload, on = *backend](auto, Stack& stack) {
-                     backend_kernel(on, overload, stack);
+    if (const auto target = target_of(key)) {
+      library.impl(overload.name().c_str(), boxed([&overload, on = *target](auto, Stack& stack) {
+                     target_kernel(on, overload, stack);
                    }));
     } else if (key == Key::ADInplaceOrView && overload.writes != Writes::functional) {
       library.impl(overload.name().c_str(),
@@ -70,9 +70,9 @@ void attach_internal(torch::Library& library, Key key) {
   using torch::CppFunction;
   if (key == Key::Batched) {
     library.impl("_evaluate", CppFunction::makeFromBoxedFunction<evaluate_batched_kernel>());
-  } else if (const auto backend = backend_of(key)) {
+  } else if (const auto target = target_of(key)) {
     library.impl("_evaluate",
-                 boxed([on = *backend](auto, Stack& stack) { evaluate_kernel(on, stack); }));
+                 boxed([on = *target](auto, Stack& stack) { evaluate_kernel(on, stack); }));
   } else if (key == Key::Autograd) {
     library.impl("_evaluate", CppFunction::makeFromBoxedFunction<evaluate_autograd_kernel>());
   }

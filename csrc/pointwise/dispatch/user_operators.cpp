@@ -16,8 +16,9 @@ UserOperators& user_operators() {
 }
 
 // What TORCH_LIBRARY_FRAGMENT and TORCH_LIBRARY_IMPL do. Fragments let libraries share a namespace.
-void add_operator(const std::string& library, std::string_view signature,
-                  c10::function_ref<const Formula&(const std::string& name)> define) {
+void add_operator(const std::string& library, const formula::Description& description,
+                  c10::function_ref<FormulaPointer(const std::string& name)> define) {
+  const std::string& signature = description.signature;
   UserOperators& all = user_operators();
   std::unique_lock lock(all.mutex);
   const std::string name = c10::str(library, "::", formula::Signature(signature).name);
@@ -25,10 +26,15 @@ void add_operator(const std::string& library, std::string_view signature,
                     ": the namespace myops is taken. Choose one of your own");
   TORCH_CHECK_VALUE(formula::is_identifier(library), "myops: a namespace must be an identifier");
   if (Operator* existing = Operator::find(name)) {
-    TORCH_CHECK_VALUE(signature == existing->signature.text, name, " is already defined as ",
-                      existing->signature.text, ", and cannot become ", signature,
-                      " in this process. Restart it, or choose another name");
+    TORCH_CHECK_VALUE(
+        signature == existing->signature.text && description.graph.results().size() == 1, name,
+        " is already defined as ", existing->signature.text, ", and cannot become ", signature,
+        " in this process. Restart it, or choose another name");
     existing->redefine(define(name));
+    return;
+  }
+  if (description.graph.results().size() > 1) {
+    define(name);
     return;
   }
   for (const c10::OperatorName& taken : c10::Dispatcher::singleton().getAllOpNames()) {
@@ -53,17 +59,16 @@ void add_operator(const std::string& library, std::string_view signature,
 }  // namespace
 
 void register_operator(const char* library, const Definition& definition) {
-  add_operator(library, definition.signature,
-               [&](const std::string& name) -> auto& { return Formula::define(name, definition); });
+  add_operator(library, formula::parse(definition.formula.text),
+               [&](const std::string& name) { return Formula::define(name, definition); });
 }
 
 void define_operator(const std::string& library, std::string_view text) {
   const formula::Description description = formula::parse(text);
   TORCH_CHECK_VALUE(description.graph.results().size() == 1,
                     "myops: an operator's formula has one result");
-  add_operator(library, description.signature, [&](const std::string& name) -> auto& {
-    return Formula::define(name, description);
-  });
+  add_operator(library, description,
+               [&](const std::string& name) { return Formula::define(name, description); });
 }
 
 std::vector<std::string> watch_operators(void (*listener)(const std::string& name)) {
@@ -85,12 +90,16 @@ const char* try_register_operators(const char* library, std::span<const Definiti
   return refusal.c_str();
 }
 
-// What a library that was built on the first release calls as it loads.
-MYOPS_API const char* refuse_first_release() asm(
-    "_ZN5myops9pointwise22try_register_operatorsEPKcSt4spanIKNS0_"
-    "10DefinitionELm18446744073709551615EE");
-const char* refuse_first_release() {
-  return "myops: this library of formulas was built for an earlier myops. Build it again";
-}
+// What libraries that were built on earlier releases call as they load.
+#define MYOPS_REFUSE(function, definition)                                                   \
+  MYOPS_API const char* function() asm(                                                      \
+      "_ZN5myops9pointwise22try_register_operatorsEPKcSt4spanIKNS0_" definition              \
+      "ELm18446744073709551615EE");                                                          \
+  const char* function() {                                                                   \
+    return "myops: this library of formulas was built for an earlier myops. Build it again"; \
+  }
+MYOPS_REFUSE(refuse_first_release, "10Definition")
+MYOPS_REFUSE(refuse_second_release, "10DefinitionB2v3")
+#undef MYOPS_REFUSE
 
 }  // namespace myops::pointwise

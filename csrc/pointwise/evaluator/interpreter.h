@@ -53,15 +53,14 @@ struct Instruction {
   int a = 0, b = 0, c = 0;
 };
 
-enum class Care : uint8_t {
-  none,
-  stop_if_spoilt,  // Stops before it stores a result that is not finite.
-  subnormals,      // Does not flush them.
-  subnormals_and_absorbing_zero,
+enum class Mode : uint8_t {
+  plain,
+  stop_unless_finite,  // Stops before it stores a result that is not finite.
+  keep_subnormals,
 };
 
 // The pointers are raw because this crosses into code for another instruction set.
-struct Program {
+struct Listing {
   const Instruction* setup;  // Runs once, on the sources that do not advance.
   const Instruction* body;
   const int* advancing;  // The places that move on after each block. The list ends with -1.
@@ -69,8 +68,8 @@ struct Program {
 
 struct Interpreter {
   // Returns how many elements it finished, and leaves the places at the first that it did not.
-  int64_t (*run)(const Program& program, void** places, int64_t count, Care care);
-  int step;  // Elements in a block.
+  int64_t (*run)(const Listing& listing, void** places, int64_t count, Mode mode);
+  int block;  // In elements.
 };
 
 struct Interpreters {

@@ -1,7 +1,6 @@
 // The Interpreters table, compiled once for each instruction set.
 #pragma once
 
-#include <myops/formula/primitives.h>
 #include <myops/formula/real.h>
 #include <myops/pointwise/evaluator/conditions.h>
 #include <myops/pointwise/evaluator/interpreter.h>
@@ -11,8 +10,8 @@ namespace myops::inline MYOPS_ISA::interpreter {
 namespace {
 
 using math::Native;
-using pointwise::cpu::Care;
 using pointwise::cpu::Instruction;
+using pointwise::cpu::Mode;
 using pointwise::cpu::Opcode;
 
 constexpr int kRegisters = Isa::MYOPS_ISA == Isa::avx512 ? 16 : 8;
@@ -29,57 +28,52 @@ using Part = math::Repeated<Native<T>, Isa::MYOPS_ISA >= Isa::portable16 ? 1 : k
 template <class T>
 using Function = void (*)(const T* a, T* b, T* result);
 
-template <class Primitive, class V, bool kSubnormals>
-void apply(const typename V::Element* a, typename V::Element* /*b*/, typename V::Element* result) {
+// `Applied::to(a, b)` takes Reals. A pair's second result goes to b.
+template <class Applied, class V, bool kSubnormals, class Second = void>
+void apply(const typename V::Element* a, typename V::Element* b, typename V::Element* result) {
+  using Real = arithmetic::Real<V, kSubnormals>;
 #pragma GCC unroll 1
   for (int i = 0; i < Block<typename V::Element>::kLanes; i += V::kLanes) {
-    formula::Real<V, false, false, kSubnormals>(V::load(a + i))
-        .template apply<Primitive>()
-        .lanes.store(result + i);
+    const Real x = V::load(a + i), y = V::load(b + i);
+    Applied::to(x, y).lanes.store(result + i);
+    if constexpr (!std::is_void_v<Second>) Second::to(x, y).lanes.store(b + i);
   }
 }
 
-template <class First, class Second, class T, bool kSubnormals>
-void apply_pair(const T* a, T* second, T* first) {
-  using V = std::conditional_t<kSubnormals, Native<T>, Part<T>>;
-#pragma GCC unroll 1
-  for (int i = 0; i < Block<T>::kLanes; i += V::kLanes) {
-    const formula::Real<V, false, false, kSubnormals> x = V::load(a + i);
-    x.template apply<First>().lanes.store(first + i);
-    x.template apply<Second>().lanes.store(second + i);
-  }
-}
+namespace applied {
+#define MYOPS_APPLIED(name, call, flushes)                                        \
+  struct name##_of {                                                              \
+    static constexpr bool kFlushes = flushes;                                     \
+    MYOPS_INLINE static auto to(auto x, [[maybe_unused]] auto y) { return call; } \
+  };
+#define MYOPS_PRIMITIVE(name, ...) \
+  MYOPS_APPLIED(name, name(x), formula::kFlushes[formula::rows::name])
+MYOPS_FOR_EACH_PRIMITIVE(MYOPS_PRIMITIVE)
+MYOPS_APPLIED(pow, pow(x, y), true)
+MYOPS_APPLIED(fmod, fmod(x, y), false)
+#undef MYOPS_PRIMITIVE
+#undef MYOPS_APPLIED
+}  // namespace applied
 
-template <class T, bool kPow, bool kSubnormals>
-void apply_binary(const T* a, T* b, T* result) {
-  using V = Native<T>;
-#pragma GCC unroll 1
-  for (int i = 0; i < Block<T>::kLanes; i += V::kLanes) {
-    const formula::Real<V, false, false, kSubnormals> x = V::load(a + i), y = V::load(b + i);
-    (kPow ? pow(x, y) : fmod(x, y)).lanes.store(result + i);
-  }
-}
-
-template <class Primitive, class T, bool kSubnormals>
+template <class T, bool kSubnormals, class Applied, class Second = void, class V = Part<T>>
 constexpr Function<T> function_of() {
-  if constexpr (kSubnormals && Primitive::template kFlushes<Native<T>>) {
-    return apply<Primitive, Native<T>, true>;
+  if constexpr (kSubnormals && Applied::kFlushes) {
+    return apply<Applied, Native<T>, true, Second>;
   } else {
-    return apply<Primitive, Part<T>, false>;
+    return apply<Applied, V, false, Second>;
   }
 }
 
-template <class T, bool kSubnormals, class List = formula::AllPrimitives>
-struct Functions;
-
-template <class T, bool kSubnormals, class... Primitives>
-struct Functions<T, kSubnormals, formula::PrimitiveList<Primitives...>> {
-  static constexpr Function<T> kAll[] = {
-      function_of<Primitives, T, kSubnormals>()..., apply_binary<T, true, kSubnormals>,
-      apply_binary<T, false, false>,
-      apply_pair<formula::SigmoidOf, formula::SigmoidComplementOf, T, kSubnormals>,
-      apply_pair<formula::SoftplusOf, formula::SigmoidOf, T, kSubnormals>};
-};
+// The primitives, and then what Extra lists.
+template <class T, bool kSubnormals>
+constexpr Function<T> kFunctions[] = {
+#define MYOPS_FUNCTION(name, ...) function_of<T, kSubnormals, applied::name##_of>(),
+    MYOPS_FOR_EACH_PRIMITIVE(MYOPS_FUNCTION)
+#undef MYOPS_FUNCTION
+        function_of<T, kSubnormals, applied::pow_of, void, Native<T>>(),
+    function_of<T, kSubnormals, applied::fmod_of, void, Native<T>>(),
+    function_of<T, kSubnormals, applied::sigmoid_of, applied::sigmoid_complement_of>(),
+    function_of<T, kSubnormals, applied::softplus_of, applied::sigmoid_of>()};
 
 // Calls `visit(register, index)` on each register of a block.
 template <int kFirst = 0, class V>
@@ -93,19 +87,19 @@ MYOPS_INLINE void for_each_register(V& block, auto visit) {
 }
 
 // One register's share of an opcode that has a twin.
-template <Opcode kOpcode, bool kAbsorbs, class V>
-MYOPS_INLINE void step(V& it, V a, void* b, int index) {
-  using Real = formula::Real<V, kAbsorbs>;
+template <Opcode kOpcode, class V>
+MYOPS_INLINE void execute(V& it, V a, void* b, int index) {
+  using Real = arithmetic::Real<V>;
   using Of = Conditions<V>;
   if constexpr (kOpcode == Opcode::load) it = a;
   if constexpr (kOpcode == Opcode::add) it = it + a;
   if constexpr (kOpcode == Opcode::subtract) it = it - a;
   if constexpr (kOpcode == Opcode::subtract_from) it = a - it;
-  if constexpr (kOpcode == Opcode::multiply) it = (Real(it) * Real(a)).lanes;
-  if constexpr (kOpcode == Opcode::divide) it = (Real(it) / Real(a)).lanes;
-  if constexpr (kOpcode == Opcode::divide_into) it = (Real(a) / Real(it)).lanes;
-  if constexpr (kOpcode == Opcode::maximum) it = select(math::is_nan(a), a, at_least(it, a));
-  if constexpr (kOpcode == Opcode::minimum) it = select(math::is_nan(a), a, at_most(it, a));
+  if constexpr (kOpcode == Opcode::multiply) it = it * a;
+  if constexpr (kOpcode == Opcode::divide) it = it / a;
+  if constexpr (kOpcode == Opcode::divide_into) it = a / it;
+  if constexpr (kOpcode == Opcode::maximum) it = maximum(Real(it), Real(a)).lanes;
+  if constexpr (kOpcode == Opcode::minimum) it = minimum(Real(it), Real(a)).lanes;
   if constexpr (kOpcode == Opcode::less) Of::store(Of::less(it, a), b, index);
   if constexpr (kOpcode == Opcode::greater) Of::store(Of::less(a, it), b, index);
   if constexpr (kOpcode == Opcode::less_equal) Of::store(Of::less_equal(it, a), b, index);
@@ -115,12 +109,12 @@ MYOPS_INLINE void step(V& it, V a, void* b, int index) {
   if constexpr (kOpcode == Opcode::keep_unless) it = Of::choose(b, index, a, it);
 }
 
-template <Opcode kOpcode, bool kUniform, bool kAbsorbs, class T>
-MYOPS_INLINE void step_block(Block<T>& it, const T* a, void* b) {
+template <Opcode kOpcode, bool kUniform, class T>
+MYOPS_INLINE void execute_on_block(Block<T>& it, const T* a, void* b) {
   using V = Native<T>;
   const V first = V::load(a);
   for_each_register(it, [&](V& part, int index) MYOPS_INLINE_LAMBDA {
-    step<kOpcode, kAbsorbs>(part, kUniform ? first : V::load(a + index * V::kLanes), b, index);
+    execute<kOpcode>(part, kUniform ? first : V::load(a + index * V::kLanes), b, index);
   });
 }
 
@@ -145,9 +139,8 @@ MYOPS_INLINE void prefetch_block(const char* current) {
 }
 
 // Each opcode ends in a jump of its own, which the processor predicts far better than a switch's.
-template <class T, bool kAbsorbs>
-int64_t run_blocks(const pointwise::cpu::Program& program, void** places, int64_t count,
-                   Care care) {
+template <class T>
+int64_t run(const pointwise::cpu::Listing& listing, void** places, int64_t count, Mode mode) {
 #define MYOPS_TWINS(name) &&name, &&name##_uniform,
 #define MYOPS_SINGLE(name) &&name,
   static const void* const kLabels[] = {MYOPS_FOR_EACH_OPCODE_WITH_TWIN(MYOPS_TWINS)
@@ -155,19 +148,19 @@ int64_t run_blocks(const pointwise::cpu::Program& program, void** places, int64_
 #undef MYOPS_TWINS
 #undef MYOPS_SINGLE
   const Function<T>* functions =
-      care >= Care::subnormals ? Functions<T, true>::kAll : Functions<T, false>::kAll;
+      mode == Mode::keep_subnormals ? kFunctions<T, true> : kFunctions<T, false>;
   const auto at = [&](int place) { return static_cast<T*>(places[place]); };
-  const Instruction* now = program.setup;
+  const Instruction* now = listing.setup;
   int64_t done = -Block<T>::kLanes;  // The setup is one more round, which moves nothing on.
   Block<T> it = 0;
 #define MYOPS_RUN(instruction) goto* kLabels[static_cast<int>((instruction)->opcode)]
   MYOPS_RUN(now);
 
-#define MYOPS_TWINS(name)                                                                \
-  name:                                                                                  \
-  step_block<Opcode::name, false, kAbsorbs>(it, at(now->a), at(now->b));                 \
-  MYOPS_RUN(++now);                                                                      \
-  name##_uniform : step_block<Opcode::name, true, kAbsorbs>(it, at(now->a), at(now->b)); \
+#define MYOPS_TWINS(name)                                                            \
+  name:                                                                              \
+  execute_on_block<Opcode::name, false>(it, at(now->a), at(now->b));                 \
+  MYOPS_RUN(++now);                                                                  \
+  name##_uniform : execute_on_block<Opcode::name, true>(it, at(now->a), at(now->b)); \
   MYOPS_RUN(++now);
   MYOPS_FOR_EACH_OPCODE_WITH_TWIN(MYOPS_TWINS)
 #undef MYOPS_TWINS
@@ -175,7 +168,7 @@ square:
   it = it * it;
   MYOPS_RUN(++now);
 store_result:
-  if (care == Care::stop_if_spoilt && may_hold_nan(sum_of_registers(it) * 0)) return done;
+  if (mode == Mode::stop_unless_finite && may_hold_non_finite(it)) return done;
 store:
   it.store(at(now->a));
   MYOPS_RUN(++now);
@@ -193,26 +186,19 @@ call:
   it = Block<T>::load(at(now->c));
   MYOPS_RUN(++now);
 end:
-  for (const int* place = program.advancing; done >= 0 && *place >= 0; ++place) {
+  for (const int* place = listing.advancing; done >= 0 && *place >= 0; ++place) {
     char* const moved = static_cast<char*>(places[*place]) + sizeof(Block<T>);
     places[*place] = moved;
     // More streams than these would push one another, and the slots, out of the first-level cache.
-    place - program.advancing < 3 ? prefetch_block<T, 3>(moved) : prefetch_block<T, 2>(moved);
+    place - listing.advancing < 3 ? prefetch_block<T, 3>(moved) : prefetch_block<T, 2>(moved);
   }
   done += Block<T>::kLanes;
   if (done >= count) return count;
-  MYOPS_RUN(now = program.body);
+  MYOPS_RUN(now = listing.body);
 #undef MYOPS_RUN
 }
 
-template <class T>
-int64_t run(const pointwise::cpu::Program& program, void** places, int64_t count, Care care) {
-  return care == Care::subnormals_and_absorbing_zero
-             ? run_blocks<T, true>(program, places, count, care)
-             : run_blocks<T, false>(program, places, count, care);
-}
-
-static_assert(Block<float>::kLanes <= pointwise::cpu::kMaxStep);
+static_assert(Block<float>::kLanes <= pointwise::cpu::kMaxBlock);
 
 }  // namespace
 }  // namespace myops::inline MYOPS_ISA::interpreter

@@ -1,4 +1,5 @@
-#include <myops/formula/primitives.h>
+#include <myops/formula/errors.h>
+#include <myops/formula/repair.h>
 #include <myops/pointwise/evaluator/schedule.h>
 
 #include <algorithm>
@@ -11,52 +12,62 @@ using formula::operands_of;
 using formula::Operation;
 using formula::Step;
 
-// The opcodes of an operation whose first operand is in the accumulator, and whose second is.
-std::pair<Opcode, Opcode> opcodes_of(Operation operation) {
-  switch (operation) {
-    case Operation::add:
-      return {Opcode::add, Opcode::add};
-    case Operation::subtract:
-      return {Opcode::subtract, Opcode::subtract_from};
-    case Operation::multiply:
-      return {Opcode::multiply, Opcode::multiply};
-    case Operation::divide:
-      return {Opcode::divide, Opcode::divide_into};
-    case Operation::less:
-      return {Opcode::less, Opcode::greater};
-    case Operation::less_equal:
-      return {Opcode::less_equal, Opcode::greater_equal};
-    case Operation::maximum:
-      return {Opcode::maximum, Opcode::maximum};
-    case Operation::minimum:
-      return {Opcode::minimum, Opcode::minimum};
-    case Operation::where:
-      return {Opcode::keep_if, Opcode::keep_unless};
-    default:
-      return {Opcode::equal, Opcode::equal};
-  }
-}
-
-bool is_comparison(const Step& step) {
-  return step.operation == Operation::less || step.operation == Operation::less_equal ||
-         step.operation == Operation::equal;
-}
-
-bool is_logic(const Step& step) {
-  return step.operation == Operation::logical_and || step.operation == Operation::logical_or ||
-         step.operation == Operation::logical_not;
-}
-
-bool is_call(const Step& step) {
-  return step.operation == Operation::primitive || step.operation == Operation::power ||
-         step.operation == Operation::fmod;
-}
-
 uint8_t function_of(Extra extra) { return formula::kPrimitiveCount + static_cast<int>(extra); }
 
-uint8_t function_of(const Step& step) {
-  if (step.operation == Operation::primitive) return step.primitive;
-  return function_of(step.operation == Operation::power ? Extra::pow : Extra::fmod);
+// How the interpreter does a step.
+struct Translation {
+  enum Kind : uint8_t { leaf, arithmetic, comparison, logic, call } kind;
+  // With its first operand in the accumulator, and with its second.
+  Opcode on_first = Opcode::call, on_second = on_first;
+  uint8_t function = 0;
+};
+
+Translation translation_of(const Step& step) {
+  using enum Translation::Kind;
+  const auto calling = [](int function) {
+    return Translation{.kind = call, .function = static_cast<uint8_t>(function)};
+  };
+  switch (step.operation) {
+    case Operation::argument:
+    case Operation::constant:
+      return {leaf};
+    case Operation::primitive:
+      return calling(step.primitive);
+    case Operation::power:
+      return calling(function_of(Extra::pow));
+    case Operation::fmod:
+      return calling(function_of(Extra::fmod));
+    case Operation::add:
+      return {arithmetic, Opcode::add};
+    case Operation::subtract:
+      return {arithmetic, Opcode::subtract, Opcode::subtract_from};
+    case Operation::multiply:
+      return {arithmetic, Opcode::multiply};
+    case Operation::divide:
+      return {arithmetic, Opcode::divide, Opcode::divide_into};
+    case Operation::maximum:
+      return {arithmetic, Opcode::maximum};
+    case Operation::minimum:
+      return {arithmetic, Opcode::minimum};
+    case Operation::where:
+      return {arithmetic, Opcode::keep_if, Opcode::keep_unless};
+    case Operation::less:
+      return {comparison, Opcode::less, Opcode::greater};
+    case Operation::less_equal:
+      return {comparison, Opcode::less_equal, Opcode::greater_equal};
+    case Operation::equal:
+      return {comparison, Opcode::equal};
+    case Operation::logical_and:
+      return {logic, Opcode::logical_and};
+    case Operation::logical_or:
+      return {logic, Opcode::logical_or};
+    case Operation::logical_not:
+      return {logic, Opcode::logical_not};
+    case Operation::stop_gradient:
+    case MYOPS_LOWERED_AWAY:
+      break;
+  }
+  formula::fail("myops: the evaluator was given a graph that is not lowered");
 }
 
 struct Pair {
@@ -65,16 +76,9 @@ struct Pair {
 };
 
 constexpr Pair kPairs[] = {
-    {formula::kRowOfSigmoidOf, formula::kRowOfSigmoidComplementOf, Extra::sigmoid_and_complement},
-    {formula::kRowOfSoftplusOf, formula::kRowOfSigmoidOf, Extra::softplus_and_sigmoid},
+    {formula::rows::sigmoid, formula::rows::sigmoid_complement, Extra::sigmoid_and_complement},
+    {formula::rows::softplus, formula::rows::sigmoid, Extra::softplus_and_sigmoid},
 };
-
-template <class... Primitives>
-bool flushes(const Step& step, formula::PrimitiveList<Primitives...> /*all*/) {
-  constexpr bool kFlushes[] = {Primitives::template kFlushes<math::Vec<float, 1>>...};
-  return step.operation == Operation::power ||
-         (step.operation == Operation::primitive && kFlushes[step.primitive]);
-}
 
 class Scheduler {
  public:
@@ -84,6 +88,9 @@ class Scheduler {
         is_uniform_(steps_.size()),
         reads_left_(steps_.size()),
         place_(steps_.size(), -1) {
+    schedule.sources = static_cast<int>(uniform.size());
+    schedule.results = static_cast<int>(graph.results().size());
+    schedule.places = schedule.sources + schedule.results;
     std::vector<int> in_setup;
     std::vector<int> in_body;
     for (size_t i = 0; i < steps_.size(); ++i) {
@@ -100,14 +107,12 @@ class Scheduler {
       } else if (step.operation == Operation::constant) {
         place_[i] = schedule.places++;
         schedule.constants.emplace_back(place_[i], step.value);
-      } else if (step.operation == Operation::type_index) {
-        place_[i] = schedule.place_of_type_index = schedule.places++;
       } else {
         (is_uniform_[i] ? in_setup : in_body).push_back(i);
       }
     }
     for (int r = 0; r < schedule.results; ++r) {
-      result_places_.emplace(graph.results()[r], schedule.sources.count + r);
+      result_places_.emplace(graph.results()[r], schedule.sources + r);
       ++reads_left_[graph.results()[r]];
     }
 
@@ -143,7 +148,7 @@ class Scheduler {
   }
 
   void note_read(int step) {
-    const bool in_slot = place_[step] >= schedule_.sources.count && !is_uniform_[step];
+    const bool in_slot = place_[step] >= schedule_.sources && !is_uniform_[step];
     if (--reads_left_[step] == 0 && in_slot) free_slots_.push_back(place_[step]);
   }
 
@@ -169,31 +174,28 @@ class Scheduler {
   void compute(int index) {
     const Step& step = steps_[index];
     if (place_[index] >= 0) return;  // It came with its pair.
-    if (is_call(step)) {
-      call(index);
-    } else if (is_logic(step)) {
+    const Translation how = translation_of(step);
+    if (how.kind == Translation::call) {
+      call(index, how.function);
+    } else if (how.kind == Translation::logic) {
       place_[index] = take_slot();
-      const Opcode opcode = step.operation == Operation::logical_and  ? Opcode::logical_and
-                            : step.operation == Operation::logical_or ? Opcode::logical_or
-                                                                      : Opcode::logical_not;
       code_->push_back(
-          {opcode, 0, place_[step.a], place_[step.b < 0 ? step.a : step.b], place_[index]});
+          {how.on_first, 0, place_[step.a], place_[step.b < 0 ? step.a : step.b], place_[index]});
     } else {
-      on_accumulator(index);
+      on_accumulator(index, how);
     }
     for (const int operand : distinct_operands(step)) note_read(operand);
   }
 
-  void on_accumulator(int index) {
+  void on_accumulator(int index, Translation how) {
     const Step& step = steps_[index];
     if (accumulated_ != step.a && accumulated_ != step.b)
       load(is_uniform_[step.a] ? step.b : step.a);
     const bool squares = step.operation == Operation::multiply && step.a == step.b;
     if (step.a == step.b && !squares) keep_accumulator();
-    const auto [on_first, on_second] = opcodes_of(step.operation);
-    const Opcode opcode = accumulated_ == step.a ? on_first : on_second;
+    const Opcode opcode = accumulated_ == step.a ? how.on_first : how.on_second;
     const int other = accumulated_ == step.a ? step.b : step.a;
-    if (is_comparison(step)) {
+    if (how.kind == Translation::comparison) {
       emit(opcode, other, place_[index] = take_slot());
       return;
     }
@@ -206,7 +208,7 @@ class Scheduler {
     accumulated_ = index;
   }
 
-  void call(int index) {
+  void call(int index, uint8_t own_function) {
     const Step& step = steps_[index];
     keep_accumulator();
     for (const auto& [first_row, second_row, function] : kPairs) {
@@ -222,7 +224,7 @@ class Scheduler {
       return;
     }
     place_[index] = take_slot();
-    code_->push_back({Opcode::call, function_of(step), place_[step.a],
+    code_->push_back({Opcode::call, own_function, place_[step.a],
                       place_[step.b < 0 ? step.a : step.b], place_[index]});
     accumulated_ = index;
   }
@@ -257,22 +259,27 @@ class Scheduler {
 
 }  // namespace
 
+Schedules::Schedules(formula::Graph lowered, formula::Arguments arguments, bool is_derivative)
+    : graph(std::move(lowered)),
+      arguments(arguments),
+      repairs_(repairable(graph, is_derivative) != formula::Repairable::none) {}
+
 const Schedule& Schedules::for_uniform_sources(const std::string& uniform) const {
   const std::scoped_lock lock(mutex_);
   if (const auto found = made_.find(uniform); found != made_.end()) return found->second;
-  const formula::Graph graph = graph_.values_only();
   Schedule schedule;
-  schedule.sources = sources_;
-  schedule.results = static_cast<int>(graph.results().size());
-  schedule.places = sources_.count + schedule.results;
-  schedule.zero_absorbs = zero_absorbs_;
-  // In a derivative, which has factors, the processor flushes products too.
-  schedule.repairs = zero_absorbs_ || sources_.count > sources_.arity ||
-                     std::ranges::any_of(graph.steps(), [](const Step& step) {
-                       return flushes(step, formula::AllPrimitives{});
-                     });
+  schedule.repairs = repairs_;
   const Scheduler scheduler(graph, uniform, schedule);
   return made_.emplace(uniform, std::move(schedule)).first->second;
+}
+
+const Schedule& Schedules::careful() const {
+  const std::scoped_lock lock(mutex_);
+  if (careful_) return *careful_;
+  Schedule schedule;
+  const formula::Graph steps = careful_graph(graph, arguments);
+  const Scheduler scheduler(steps, std::string(arguments.count, 0), schedule);
+  return careful_.emplace(std::move(schedule));
 }
 
 }  // namespace myops::pointwise::cpu

@@ -8,7 +8,8 @@ namespace myops::pointwise {
 
 Tensors decompose(const Pass& pass, c10::Device device);
 
-// Sums and converts values of the full shape to what `pass.like` asks of that result.
-at::Tensor shaped_as_result(const Pass& pass, int result, at::Tensor values);
+// Its two halves. The first gives results of the full shape, in the type computed in.
+Tensors decompose_unsummed(const Pass& pass, c10::Device device);
+at::Tensor summed_as_result(const Pass& pass, int result, at::Tensor values);
 
 }  // namespace myops::pointwise

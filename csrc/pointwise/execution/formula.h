@@ -1,28 +1,35 @@
 // A formula at run time: its graph, its compiled loops if it has any, and its name.
 #pragma once
 
-#include <myops/formula/text.h>
-#include <myops/pointwise/definition.h>
 #include <myops/pointwise/execution/domain.h>
 #include <myops/pointwise/execution/routine.h>
 
-#include <atomic>
-
 namespace myops::pointwise {
 
-// Formulas are never destroyed, since autograd's graphs point at them.
+// A name keeps its current formula alive, and so does a pass, an autograd node or a Python object.
+using FormulaPointer = std::shared_ptr<const Formula>;
+
 class Formula {
  public:
   // Each makes a formula that is now the one named `op`, as in "myops::gaussian".
-  static const Formula& define(const std::string& op, const Definition& definition);
-  static const Formula& define(const std::string& op, formula::Description description);
+  static FormulaPointer define(const std::string& op, const Definition& definition);
+  static FormulaPointer define(const std::string& op, formula::Description description);
+
+  // One with no name.
+  MYOPS_API static FormulaPointer of(const formula::Description& description);
+
+  // Null if no formula has that name.
+  MYOPS_API static FormulaPointer named(std::string_view op);
 
   // A key is "name@version", or the whole text of a formula that has no name. A version that this
   // process has never seen is a stored program's, and means the formula of that name.
-  MYOPS_API static const Formula& find(std::string_view key);
+  MYOPS_API static FormulaPointer find(std::string_view key);
 
   // Of the formulas that have names.
   static std::vector<std::string> keys();
+
+  // How many with no name are alive.
+  MYOPS_API static int64_t unnamed_count();
 
   // Raises if its name has since been given to another formula.
   void check_is_current() const;
@@ -30,10 +37,9 @@ class Formula {
   [[nodiscard]] std::string_view name_of(int argument) const {
     return argument < signature.size ? signature.arguments[argument].name : "the gradient";
   }
-
-  // Of a formula that has a definition. Null if there is no such loop.
-  [[nodiscard]] const cpu::Loops* cpu_loops(LoopKind kind) const;
-  [[nodiscard]] const cuda::Launchers* cuda_launchers(LoopKind kind) const;
+  [[nodiscard]] std::span<const CompiledRoutine> compiled_routines() const {
+    return definition != nullptr ? definition->routines : std::span<const CompiledRoutine>();
+  }
 
   const formula::Description description;
   const formula::Signature signature;
@@ -41,12 +47,11 @@ class Formula {
   const std::string version;           // A hash of its text.
   const Definition* const definition;  // Null if nothing was compiled.
   const bool is_slope;
-  const bool has_linear_rules;
-  const bool has_custom_gradient;
+  const bool in_float64 = description.graph.has(formula::Operation::widen);
   const Routine value;
   std::string key;
   std::vector<Constraint> domain;
-  std::unique_ptr<const Formula> slope;  // The derivative in terms of the result, if it is stated.
+  FormulaPointer slope;  // The derivative in terms of the result, if it is stated.
 
  private:
   struct Name;
@@ -54,11 +59,9 @@ class Formula {
 
   Formula(const std::string& op, formula::Description description, const Definition* definition,
           bool is_slope = false);
-  static std::unique_ptr<Formula> record(const std::string& op, const Definition& definition,
-                                         bool is_slope);
-  static const Formula& give_name(std::unique_ptr<Formula> formula);
+  static FormulaPointer give_name(std::shared_ptr<Formula> formula);
 
-  const std::atomic<const Formula*>* bearer_of_name_ = nullptr;
+  const Name* name_ = nullptr;
 };
 
 }  // namespace myops::pointwise

@@ -10,7 +10,6 @@
 #include <myops/pointwise/nvrtc/source.h>
 
 namespace myops::pointwise {
-namespace {
 
 using nvrtc::Given;
 
@@ -31,9 +30,7 @@ class JitKernel {
         std::ssize(given_) + tensors + results > kMostLaunchNumbers) {
       return;
     }
-    const nvrtc::Request request{routine.graph, routine.arguments,
-                                 pass.formula().description.zero_absorbs,
-                                 element_type_of(pass.dtype), given_};
+    const nvrtc::Request request{pass.specialization().graph, routine.arguments, given_};
     source_ = has_addresses_ ? source_with_addresses(request) : source_of(request);
   }
 
@@ -50,7 +47,7 @@ class JitKernel {
         const auto* torch_error = dynamic_cast<const c10::Error*>(&error);
         const std::string_view reason = torch_error ? torch_error->msg().c_str() : error.what();
         // The jiterator's message has the whole source first, and the compiler's words last.
-        TORCH_WARN(pass.formula().op, ": a kernel that was compiled at run time failed its check, ",
+        TORCH_WARN(pass.formula->op, ": a kernel that was compiled at run time failed its check, ",
                    "so PyTorch's own operators compute it, more slowly: ",
                    reason.substr(reason.size() - std::min<size_t>(reason.size(), 500)));
       }
@@ -60,7 +57,7 @@ class JitKernel {
 
   [[nodiscard]] Tensors run(const Pass& pass, at::IntArrayRef sizes, const Tensors& destinations,
                             c10::Device device) const {
-    const at::ScalarType wide = compute_type(pass.dtype);
+    const at::ScalarType wide = pass.computed_type();
     c10::SmallVector<at::Tensor> tensors;
     c10::SmallVector<at::Scalar> numbers;
     for (int i = 0; i < pass.size(); ++i) {
@@ -68,7 +65,7 @@ class JitKernel {
       if (given_[i] == Given::number) {
         numbers.emplace_back(tensor.defined() ? tensor.item<double>() : number);
       } else if (given_[i] == Given::tensor) {
-        const bool is_kept = tensor.scalar_type() == pass.dtype && !has_addresses_;
+        const bool is_kept = tensor.scalar_type() == pass.stored_type() && !has_addresses_;
         // A 0-dim tensor would be rounded to the others' type.
         tensors.push_back(at::atleast_1d(is_kept ? tensor : tensor.to(wide)));
       }
@@ -77,8 +74,8 @@ class JitKernel {
 
     bool needs_wide = false;
     for (int r = 0; r < std::ssize(destinations); ++r) {
-      needs_wide =
-          needs_wide || pass.type_of_result(r) != pass.dtype || destinations[r].sizes() != sizes;
+      needs_wide = needs_wide || destinations[r].scalar_type() != pass.stored_type() ||
+                   destinations[r].sizes() != sizes;
     }
     at::Tensor& smallest = *std::ranges::min_element(tensors, {}, &at::Tensor::numel);
     if (needs_wide) smallest = smallest.to(wide);  // The results have the inputs' widest type.
@@ -130,20 +127,21 @@ class JitKernel {
   // Parameters are positive. The points avoid round numbers, where kinks lie.
   void try_out(const Pass& pass, c10::Device device) const {
     Pass expected = pass;
-    expected.like.assign(pass.like.size(), kLikeWideValue);
     Pass actual = expected;
     const at::Tensor points =
         at::arange(1, kTrialPoints + 1, at::device(at::kCPU).dtype(at::kDouble));
     pass.for_each_tensor([&](int i, const at::Tensor& /*tensor*/) {
       const bool is_parameter =
-          i >= pass.formula().signature.inputs && i < pass.routine->arguments.arity;
+          i >= pass.formula->signature.inputs && i < pass.routine->arguments.arity;
       const at::Tensor wave = points.mul(1.7 + i).sin();
-      const at::Tensor sample = (is_parameter ? wave.div(2).add(1) : wave.mul(2)).to(pass.dtype);
+      const bool is_wide = is_parameter && (pass.types().wide_parameters >> i & 1) != 0;
+      const at::Tensor sample =
+          (is_parameter ? wave.div(2).add(1) : wave.mul(2)).to(is_wide ? at::kFloat : pass.dtype);
       const bool is_number = given_[i] == Given::number;
       expected.arguments[i].tensor = is_number ? sample[0] : sample;
       actual.arguments[i].tensor = is_number ? sample[0] : sample.to(device);
     });
-    const Tensors references = decompose(expected, at::kCPU);
+    const Tensors references = decompose_unsummed(expected, at::kCPU);
     Tensors destinations;
     for (const at::Tensor& reference : references)
       destinations.push_back(reference.new_empty(kTrialPoints, device));
@@ -164,7 +162,12 @@ class JitKernel {
   std::once_flag tried_;
 };
 
-}  // namespace
+class JitKernels {
+ public:
+  c10::Synchronized<std::map<std::vector<Given>, JitKernel>> by_arguments;
+};
+
+std::shared_ptr<JitKernels> make_jit_kernels() { return std::make_shared<JitKernels>(); }
 
 Tensors run_jit(const Pass& pass, const Layout<int64_t>& layout, const Tensors& destinations,
                 c10::Device device) {
@@ -177,12 +180,8 @@ Tensors run_jit(const Pass& pass, const Layout<int64_t>& layout, const Tensors& 
                     : is_tensor             ? Given::tensor
                                             : Given::number);
   }
-  using Kernels =
-      std::map<std::tuple<const Routine*, at::ScalarType, std::vector<Given>>, JitKernel>;
-  static auto* const kernels = new c10::Synchronized<Kernels>;
-  JitKernel& kernel = *kernels->withLock([&](Kernels& all) {
-    return &all.try_emplace({pass.routine, pass.dtype, given}, pass, given).first->second;
-  });
+  JitKernel& kernel = *pass.specialization().jit_kernels->by_arguments.withLock(
+      [&](auto& all) { return &all.try_emplace(given, pass, given).first->second; });
   const c10::DeviceGuard guard(device);
   return kernel.is_usable(pass, device) ? kernel.run(pass, layout.sizes, destinations, device)
                                         : Tensors{};

@@ -2,21 +2,13 @@
 #include <myops/pointwise/execution/job.h>
 
 namespace myops::pointwise {
-namespace {
 
-int result_count_of(const Routine& routine, const LoopMatch* match) {
-  const formula::Signature& signature = routine.formula.signature;
-  if (match == nullptr) return routine.result_count();
-  if (match->kind == LoopKind::all_gradients) return signature.size;
-  return match->kind == LoopKind::input_gradients ? signature.inputs : 1;
-}
-
-}  // namespace
-
-Job::Job(const Pass& pass, const LoopMatch* match, c10::Device device)
-    : pass_(pass), match_(match), tensors_(pass.size() + result_count_of(*pass.routine, match)) {
+Job::Job(const Pass& pass, const Specialization& routine, c10::Device device)
+    : pass_(pass),
+      routine_(routine),
+      tensors_(pass.size() + routine.schedules->graph.results().size()) {
   operands_.resize_for_overwrite(tensors_.size());
-  plan_.storage = element_type_of(pass.dtype);
+  plan_.storage = element_type_of(pass.stored_type());
   plan_.rank = 0;
   plan_.sources = pass.size();
   plan_.results = static_cast<int>(tensors_.size()) - pass.size();
@@ -27,11 +19,11 @@ Job::Job(const Pass& pass, const LoopMatch* match, c10::Device device)
     operands_[i] = {nullptr, number, plan_.storage, false, {}};
   }
   pass.for_each_tensor([&](int position, const at::Tensor& tensor) {
-    const at::ScalarType computed = compute_type(pass.dtype);
+    const at::ScalarType computed = pass.computed_type();
     if (!pass.routine->reads[position]) return;
     if (tensor.device() != device) {
       operands_[position].number = tensor.item<double>();
-    } else if (tensor.scalar_type() == pass.dtype || tensor.scalar_type() == computed) {
+    } else if (tensor.scalar_type() == pass.stored_type() || tensor.scalar_type() == computed) {
       bind(position, tensor);
     } else {
       if (converted_.empty()) converted_.reserve(plan_.sources);  // `bind` keeps addresses.
@@ -41,7 +33,8 @@ Job::Job(const Pass& pass, const LoopMatch* match, c10::Device device)
 }
 
 void Job::set_result(int index, const at::Tensor& tensor, bool summed) {
-  const int position = plan_.sources + (match_ != nullptr ? match_->results[index] : index);
+  const int position =
+      plan_.sources + (routine_.compiled != nullptr ? routine_.results[index] : index);
   bind(position, tensor);
   operands_[position].data = tensor.mutable_data_ptr();
   operands_[position].summed = summed;
@@ -65,7 +58,7 @@ Plan& Job::unmerged_plan(at::IntArrayRef sizes) {
 
 void Job::bind(int position, const at::Tensor& tensor) {
   tensors_[position] = &tensor;
-  operands_[position].data = data_of(tensor, pass_.formula().op);
+  operands_[position].data = data_of(tensor, pass_.formula->op);
   operands_[position].type = element_type_of(tensor.scalar_type());
 }
 
@@ -92,36 +85,20 @@ bool Job::add_axis(at::IntArrayRef sizes, int axis, bool may_merge) {
   return true;
 }
 
-cpu::Method cpu_method_of(const Routine& routine) {
-  return {routine.loop ? routine.formula.cpu_loops(routine.loop->kind) : nullptr,
-          &routine.schedules};
-}
-
 bool run_fused(const Pass& pass, const Layout<int64_t>& layout, const Tensors& results,
                c10::Device device, bool with_cuda_loops) {
-  const Routine& routine = *pass.routine;
-  const auto is_summed = [&](int r) {
-    return pass.like[r] >= 0 && !has_shape(results[r], layout.sizes);
-  };
-  const LoopMatch* match = routine.loop ? &*routine.loop : nullptr;
-  const cuda::Launchers* launchers = nullptr;
-  cpu::Method method{};
-  if (!with_cuda_loops) {
-    method = cpu_method_of(routine);
-    if (method.loops == nullptr) match = nullptr;
-  } else if (match != nullptr) {
-    // Only the gradients' kernels can sum.
-    const bool can_sum =
-        match->kind == LoopKind::input_gradients || match->kind == LoopKind::all_gradients;
-    if (can_sum || !is_summed(0)) launchers = routine.formula.cuda_launchers(match->kind);
-  }
+  const Specialization& routine = pass.specialization();
+  const cuda::Launchers* launchers = routine.compiled != nullptr ? routine.compiled->cuda : nullptr;
   if (with_cuda_loops && launchers == nullptr) return false;
-
-  Job job(pass, match, device);
-  for (int r = 0; r < routine.result_count(); ++r) job.set_result(r, results[r], is_summed(r));
+  Job job(pass, routine, device);
+  for (int r = 0; r < std::ssize(results); ++r) {
+    const bool is_summed = pass.result_specs[r] >= 0 && !has_shape(results[r], layout.sizes);
+    if (is_summed && with_cuda_loops && !launchers->roles.is_backward) return false;
+    job.set_result(r, results[r], is_summed);
+  }
   Plan* plan = job.plan(layout);
   if (plan == nullptr) return false;
-  with_cuda_loops ? cuda::run(*plan, *launchers, device) : cpu::run(*plan, method);
+  with_cuda_loops ? cuda::run(*plan, *launchers, device) : cpu::run(*plan, routine.cpu_method());
   return true;
 }
 

@@ -8,8 +8,8 @@ namespace myops::pointwise {
 
 class Job {
  public:
-  // With `match`, the plan has that loop's results, and otherwise the routine's.
-  Job(const Pass& pass, const LoopMatch* match, c10::Device device);
+  // If a compiled routine serves the pass, the plan has all of its results.
+  Job(const Pass& pass, const Specialization& routine, c10::Device device);
 
   // Of the routine's results. `tensor` must outlive the job.
   void set_result(int index, const at::Tensor& tensor, bool summed);
@@ -26,14 +26,12 @@ class Job {
   bool add_axis(at::IntArrayRef sizes, int axis, bool may_merge);
 
   const Pass& pass_;
-  const LoopMatch* match_;
+  const Specialization& routine_;
   Plan plan_;
   c10::SmallVector<Operand, 12> operands_;
   c10::SmallVector<const at::Tensor*, 12> tensors_;
   std::vector<at::Tensor> converted_;
 };
-
-cpu::Method cpu_method_of(const Routine& routine);
 
 // `results` are allocated, each in a type that loops can write. Returns false, having written
 // nothing, if the device has no loop for it, or if there are more axes than a Plan holds.

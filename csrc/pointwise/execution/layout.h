@@ -47,8 +47,8 @@ Shape<Size> broadcast_shape(const Pass& pass) {
     for (size_t axis = 0; axis < sizes.size(); ++axis) {
       Size& size = joint[joint.size() - sizes.size() + axis];
       if (known_equal(sizes[axis], 1)) continue;
-      TORCH_CHECK(known_equal(size, 1) || may_equal(size, sizes[axis]), pass.formula().op, ": ",
-                  pass.formula().name_of(position), " has the shape ", sizes,
+      TORCH_CHECK(known_equal(size, 1) || may_equal(size, sizes[axis]), pass.formula->op, ": ",
+                  pass.formula->name_of(position), " has the shape ", sizes,
                   ", which does not broadcast with ", c10::ArrayRef<Size>(shape));
       size = sizes[axis];
     }

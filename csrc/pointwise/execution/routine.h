@@ -1,78 +1,58 @@
 // What one pass over memory computes: a formula's graph, or a graph that is derived from it.
 #pragma once
 
-#include <c10/util/SmallVector.h>
+#include <myops/formula/lineage.h>
+#include <myops/formula/lower.h>
+#include <myops/pointwise/cpu/run.h>
+#include <myops/pointwise/definition.h>
 #include <myops/pointwise/evaluator/schedule.h>
 
 #include <memory>
-#include <optional>
 
 namespace myops::pointwise {
 
+using formula::Derivation;
+
 class Formula;
+class JitKernels;
 
-inline constexpr int kMaxOrder = 32;
-inline constexpr int kMaxRoutineArguments = 4096;
+// A routine for calls of certain types.
+struct Specialization {
+  [[nodiscard]] cpu::Method cpu_method() const;
 
-using Positions = c10::SmallVector<int, 6>;
-
-// How a routine comes from its parent. formula/derivative.h says what each kind computes.
-struct Derivation {
-  enum class Kind : char {
-    backward = 'b',
-    forward = 'f',
-    partial = 'p',
-    scale = 's',
-    laplacian = 'l'
-  };
-
-  Kind kind;
-  Positions arguments = {};  // Those wanted, those seeded, or the one to differentiate in.
-  // Those whose gradients are given. For a Laplacian, how many directions and weights there are.
-  Positions results = {};
-
-  bool operator<(const Derivation& other) const {
-    return std::tie(kind, arguments, results) <
-           std::tie(other.kind, other.arguments, other.results);
-  }
+  ElementType type;      // That of the loops' tensors.
+  formula::Graph graph;  // Lowered.
+  // A compiled routine that computes the same steps, and perhaps more results; or null.
+  const CompiledRoutine* compiled = nullptr;
+  std::vector<int> results;                         // Which of its results each of these is.
+  std::unique_ptr<const cpu::Schedules> schedules;  // Of the compiled routine, if there is one.
+  std::shared_ptr<JitKernels> jit_kernels;
 };
 
-// The compiled loop that computes a routine.
-struct LoopMatch {
-  LoopKind kind;
-  Positions results;  // Which of the loop's results each of the routine's is.
-};
-
-class Routine {
+// It lives as long as its formula.
+class Routine : public formula::DerivedGraph {
  public:
   explicit Routine(const Formula& formula);
 
-  // Each is made once.
+  // Each of these three is made once.
   [[nodiscard]] MYOPS_API const Routine& derive(const Derivation& derivation) const;
-
-  // Follows a `lineage` from here. It refuses text that is malformed or does not fit.
+  // Follows a lineage from here. It refuses text that is malformed or does not fit.
   [[nodiscard]] MYOPS_API const Routine& derive(std::string_view lineage) const;
-
-  [[nodiscard]] bool is_value() const { return lineage.empty(); }
-  [[nodiscard]] int result_count() const { return static_cast<int>(graph.results().size()); }
+  [[nodiscard]] MYOPS_API const Specialization& specialized(formula::Types types) const;
 
   const Formula& formula;
-  const formula::Graph graph;
-  const formula::Arguments arguments;
-  const int order = 0;
-  // Its derivations from the formula's value, as in "b0,2:0/f1". Exported programs hold this text,
-  // which says what is computed and nothing of how.
-  const std::string lineage;
-  const cpu::Schedules schedules;
-  std::vector<bool> reads;  // For each argument.
-  std::optional<LoopMatch> loop;
+  const std::vector<bool> reads = arguments_read();  // For each argument.
+  const bool depends_on_types = formula::depends_on_types(graph);
+  const bool has_custom_gradient = graph.has(formula::Operation::custom_gradient);
 
  private:
   Routine(const Routine& parent, const Derivation& derivation);
-  void analyse();
+  [[nodiscard]] std::vector<bool> arguments_read() const;
+  [[nodiscard]] Specialization specialize(formula::Types types) const;
 
-  mutable std::mutex mutex_;
+  mutable std::mutex deriving_, specializing_;
   mutable std::map<Derivation, std::unique_ptr<const Routine>> children_;
+  mutable std::map<formula::Types, Specialization> specializations_;
 };
 
 }  // namespace myops::pointwise

@@ -1,20 +1,18 @@
 #include <c10/util/StringUtil.h>
-#include <myops/formula/primitives.h>
-#include <myops/formula/text.h>
+#include <myops/formula/repair.h>
+#include <myops/formula/source.h>
 #include <myops/pointwise/nvrtc/source.h>
-
-#include <bit>
-#include <cmath>
 
 namespace myops::pointwise::nvrtc {
 namespace {
 
-using formula::Operation;
-using formula::Step;
-
 // CUDA's own library has each of the other primitives under our name for it.
 constexpr const char* kPrelude = R"(
+#define MYOPS_INLINE
 namespace myops {
+namespace math {
+constexpr double kInfinity = __builtin_huge_val(), kNaN = __builtin_nan("");
+}
 template <class T> T abs(T x) { return fabs(x); }
 template <class T> T round(T x) { return rint(x); }
 template <class T> T bell(T x) { return exp(T(-0.5) * (x * x)); }
@@ -25,80 +23,34 @@ template <class T> T normal_cdf(T x) { return normcdf(x); }
 template <class T> T ndtri(T x) { return normcdfinv(x); }
 template <class T> T maximum(T a, T b) { return a != a || a > b ? a : b; }
 template <class T> T minimum(T a, T b) { return a != a || a < b ? a : b; }
-template <bool kAbsorbs, class T> T multiply(T a, T b) { return kAbsorbs && (a == 0 || b == 0) ? T(0) : a * b; }
-template <bool kAbsorbs, class T> T divide(T a, T b) { return kAbsorbs && a == 0 ? T(0) : a / b; }
+template <class T> T where(bool c, T a, T b) { return c ? a : b; }
+template <class T> T times_reciprocal_corrected(T a, T b) { return a / b; }
+template <class T> T to_16_bits(T x, int bits, int least, T largest) {
+  if (!isfinite(x) || x == 0) return x;
+  const int place = (ilogb(x) < least ? least : ilogb(x)) - bits;
+  const T rounded = ldexp(rint(ldexp(x, -place)), place);
+  return fabs(rounded) > largest ? x * T(math::kInfinity) : rounded;
+}
+template <class T> T to_float32(T x) { return float(x); }
+template <class T> T to_float16(T x) { return to_16_bits(x, 10, -14, T(65504)); }
+template <class T> T to_bfloat16(T x) { return to_16_bits(x, 7, -126, T(0x1.fep127)); }
 )";
 
-std::string expression_of(const Step& step, ElementType storage) {
-  const std::string a = c10::str('v', step.a);
-  const std::string b = c10::str('v', step.b);
-  const auto infix = [&](const char* symbol) { return c10::str(a, ' ', symbol, ' ', b); };
-  switch (step.operation) {
-    case Operation::argument:
-      return c10::str("in[", position_of(step), ']');
-    case Operation::constant:
-      if (std::isfinite(step.value)) return c10::str("T(", std::hexfloat, step.value, ')');
-      return c10::str("T(__longlong_as_double(", std::bit_cast<int64_t>(step.value), "LL))");
-    case Operation::type_index:
-      return c10::str("T(", static_cast<int>(storage), ')');
-    case Operation::add:
-      return infix("+");
-    case Operation::subtract:
-      return infix("-");
-    case Operation::multiply:
-      return c10::str("multiply<kAbsorbs>(", a, ", ", b, ')');
-    case Operation::divide:
-      return c10::str("divide<kAbsorbs>(", a, ", ", b, ')');
-    case Operation::less:
-      return infix("<");
-    case Operation::less_equal:
-      return infix("<=");
-    case Operation::equal:
-      return infix("==");
-    case Operation::logical_and:
-      return infix("&&");
-    case Operation::logical_or:
-      return infix("||");
-    case Operation::logical_not:
-      return '!' + a;
-    case Operation::where:
-      return c10::str('v', step.c, " ? ", a, " : ", b);
-    default:
-      return c10::str(name_of(step), '(', a, step.b < 0 ? "" : ", " + b, ')');
-  }
-}
-
-// Defines myops::compute(in, out), which repairs its results as the evaluator does.
+// Defines myops::compute(in, out), which follows formula/repair.h.
 std::string definitions_of(const Request& request) {
-  const formula::Graph graph = request.graph.values_only();
-  const size_t results = graph.results().size();
-  std::ostringstream text;
-  text << kPrelude << "template <bool kAbsorbs, class T> void steps(const T* in, T* out) {\n";
-  for (size_t i = 0; i < graph.steps().size(); ++i) {
-    text << "  const auto v" << i << " = " << expression_of(graph.steps()[i], request.storage)
-         << ";\n";
+  const size_t results = request.graph.results().size();
+  std::string text = kPrelude + to_function(request.graph, "steps", true);
+  std::string repair;
+  if (repairable(request.graph, false) != formula::Repairable::none) {
+    text += to_function(careful_graph(request.graph, request.arguments), "careful_steps", true);
+    repair = c10::str(
+        "  T sum = 0, again[", results, "];\n  for (int r = 0; r < ", results,
+        "; ++r) sum += out[r];\n  if (isfinite(sum)) return;\n  careful_steps(in, again);\n",
+        "  for (int r = 0; r < ", results,
+        "; ++r) out[r] = isfinite(out[r]) ? out[r] : again[r];\n");
   }
-  for (size_t r = 0; r < results; ++r)
-    text << "  out[" << r << "] = v" << graph.results()[r] << ";\n";
-  text << "}\ntemplate <class T> void compute(const T* in, T* out) {\n  steps<false>(in, out);\n";
-  if (request.zero_absorbs) {
-    text << "  if (";
-    for (size_t r = 0; r < results; ++r) {
-      text << (r == 0 ? "" : " && ") << "out[" << r << "] == out[" << r << ']';
-    }
-    text << ") return;\n";
-    for (int i = 0; i < request.arguments.count; ++i) {
-      const char* scale = i < request.arguments.arity ? "" : " * 0";
-      text << "  if (in[" << i << ']' << scale << " != in[" << i << ']' << scale << ") return;\n";
-    }
-    text << "  T limits[" << results << "];\n  steps<true>(in, limits);\n";
-    for (size_t r = 0; r < results; ++r) {
-      text << "  if (out[" << r << "] != out[" << r << "]) out[" << r << "] = limits[" << r
-           << "];\n";
-    }
-  }
-  text << "}\n}\n";
-  return text.str();
+  return text + "template <class T> void compute(const T* in, T* out) {\n  steps(in, out);\n" +
+         repair + "}\n}\n";
 }
 
 // Joins `write(position)` over the arguments that are given in that way.

@@ -1,8 +1,9 @@
 // Writes a graph as CUDA C++, for ATen's jiterator to compile at run time.
 #pragma once
 
-#include <myops/formula/derivative.h>
-#include <myops/runtime/element.h>
+#include <myops/formula/graph.h>
+
+#include <string>
 
 namespace myops::pointwise::nvrtc {
 
@@ -14,10 +15,8 @@ inline constexpr int64_t kIndexRadix = 1024;
 enum class Given : char { unread = '-', tensor = 't', number = 'n' };
 
 struct Request {
-  const formula::Graph& graph;
+  const formula::Graph& graph;  // Lowered.
   formula::Arguments arguments;
-  bool zero_absorbs;
-  ElementType storage;
   std::vector<Given> given;  // For each argument.
 };
 

@@ -5,7 +5,7 @@ namespace myops::pointwise {
 namespace {
 
 void check_fit(bool fits, const Pass& pass) {
-  TORCH_CHECK(fits, pass.formula().op,
+  TORCH_CHECK(fits, pass.formula->op,
               ": the arguments of an internal operator do not fit the formula");
 }
 
@@ -23,9 +23,9 @@ torch::jit::Stack pack(const Pass& pass) {
   return {std::move(tensors),
           std::move(positions),
           std::move(numbers),
-          pass.formula().key,
+          pass.formula->key,
           pass.routine->lineage,
-          std::vector<int64_t>(pass.like.begin(), pass.like.end()),
+          std::vector<int64_t>(pass.result_specs.begin(), pass.result_specs.end()),
           pass.dtype};
 }
 
@@ -42,24 +42,26 @@ void unpack_arguments(c10::ArrayRef<c10::IValue> tensors_positions_numbers, int 
     check_fit(position >= 0 && position < count && !pass.arguments[position].tensor.defined(),
               pass);
     const at::Tensor& tensor = pass.arguments[position].tensor = tensors[i].toTensor();
-    check_dense(tensor, pass.formula().op, pass.formula().name_of(static_cast<int>(position)));
+    check_dense(tensor, pass.formula->op, pass.formula->name_of(static_cast<int>(position)));
     check_fit(!tensor.is_complex(), pass);
   }
 }
 
 Pass unpack(c10::ArrayRef<c10::IValue> packed) {
-  Pass pass;
-  pass.routine = &Formula::find(packed[3].toStringView()).value.derive(packed[4].toStringView());
-  pass.dtype = packed[6].toScalarType();
+  Pass pass{.formula = Formula::find(packed[3].toStringView()),
+            .result_specs = {},
+            .dtype = packed[6].toScalarType()};
+  pass.routine = &pass.routine->derive(packed[4].toStringView());
   unpack_arguments(packed, pass.routine->arguments.count, pass);
-  for (const int64_t like : packed[5].toDimVector()) {
-    check_fit(like >= kLikeWideValue && like < pass.size() &&
-                  (like < 0 || (pass.arguments[like].tensor.defined() &&
-                                pass.arguments[like].tensor.is_floating_point())),
+  for (const int64_t spec : packed[5].toDimVector()) {
+    check_fit(spec >= kAsWideValue && spec < pass.size() &&
+                  (spec < 0 || (pass.arguments[spec].tensor.defined() &&
+                                pass.arguments[spec].tensor.is_floating_point())),
               pass);
-    pass.like.push_back(static_cast<int>(like));
+    pass.result_specs.push_back(static_cast<int>(spec));
   }
-  check_fit(std::ssize(pass.like) == pass.routine->result_count() && !packed[0].toListRef().empty(),
+  check_fit(std::ssize(pass.result_specs) == pass.routine->result_count() &&
+                !packed[0].toListRef().empty(),
             pass);
   return pass;
 }

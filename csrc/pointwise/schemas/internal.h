@@ -8,7 +8,7 @@
 namespace myops::pointwise {
 
 // `tensors[i]` is the argument at `positions[i]`, and `numbers` has the others. `formula` is a
-// Formula's key and `lineage` a Routine's.
+// Formula's key and `lineage` a Routine's. `like` has the results' specs.
 inline constexpr const char* kEvaluateSchema =
     "_evaluate(Tensor[] tensors, int[] positions, float[] numbers, str formula, str lineage, "
     "int[] like, ScalarType dtype) -> Tensor[]";

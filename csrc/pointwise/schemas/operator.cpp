@@ -92,10 +92,11 @@ void Overload::return_on(torch::jit::Stack& stack, at::Tensor result) const {
   stack.emplace_back(std::move(result));
 }
 
-Operator::Operator(const Formula& formula)
-    : library(formula.op.substr(0, formula.op.find(':'))),
-      signature(formula.signature),
-      formula_(&formula) {
+Operator::Operator(const FormulaPointer& formula)
+    : qualified_name(formula->op),
+      library(qualified_name.substr(0, qualified_name.find(':'))),
+      signature_text(formula->description.signature),
+      formula_(formula) {
   for (const auto parameters : {Parameters::numbers, Parameters::tensors, Parameters::mixed}) {
     for (const auto writes : {Writes::functional, Writes::in_place, Writes::out}) {
       overloads_.emplace_back(*this, parameters, writes);
@@ -104,9 +105,9 @@ Operator::Operator(const Formula& formula)
   }
 }
 
-Operator& Operator::define(const Formula& formula) {
+Operator& Operator::define(const FormulaPointer& formula) {
   auto* op = new Operator(formula);
-  operators().withLock([&](OperatorsByName& all) { all[op->formula().op] = op; });
+  operators().withLock([&](OperatorsByName& all) { all[op->qualified_name] = op; });
   return *op;
 }
 

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/util/Synchronized.h>
 #include <myops/api/invoke.h>
 #include <myops/pointwise/execution/formula.h>
 
-#include <atomic>
 #include <deque>
 
 namespace myops::pointwise {
@@ -44,12 +44,16 @@ struct Overload {
 class Operator {
  public:
   // Operators are never destroyed, since the dispatcher's kernels point at them.
-  static Operator& define(const Formula& formula);
+  static Operator& define(const FormulaPointer& formula);
   static Operator* find(std::string_view name);  // "myops::gaussian"; null if there is none.
   static std::vector<std::string> names();
 
-  [[nodiscard]] const Formula& formula() const { return *formula_; }
-  void redefine(const Formula& formula) { formula_ = &formula; }
+  [[nodiscard]] FormulaPointer formula() const {
+    return formula_.withLock([](const FormulaPointer& current) { return current; });
+  }
+  void redefine(FormulaPointer formula) {
+    formula_.withLock([&](FormulaPointer& current) { current.swap(formula); });
+  }
 
   // The overload for a call, by whether some parameters are tensors and some are numbers.
   [[nodiscard]] const Overload& choose(bool tensors, bool numbers, Writes writes) const {
@@ -63,13 +67,15 @@ class Operator {
     return overloads_[3 * static_cast<int>(parameters) + static_cast<int>(writes)];
   }
 
+  const std::string qualified_name;
   const std::string library;
-  const formula::Signature& signature;  // It never changes.
+  const std::string signature_text;  // It never changes.
+  const formula::Signature signature{signature_text};
 
  private:
-  explicit Operator(const Formula& formula);
+  explicit Operator(const FormulaPointer& formula);
 
-  std::atomic<const Formula*> formula_;
+  c10::Synchronized<FormulaPointer> formula_;
   std::deque<Overload> overloads_;
 };
 

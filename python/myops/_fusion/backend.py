@@ -7,9 +7,9 @@ from typing import Any
 
 from torch import Tensor, fx
 
+from myops._fusion.fused_call import FusedCall
 from myops._fusion.halves import find_packing, is_worth_packing
-from myops._fusion.kernel import Kernel
-from myops._fusion.recording import record
+from myops._fusion.recording import REFUSALS, record
 from myops._fusion.runs import Run, find_runs
 from myops._fusion.trial import Kept, formula_type, try_out
 from myops._torch import dynamo_graph as dynamo
@@ -18,7 +18,7 @@ from myops._tracing.errors import FormulaError
 
 _LOG = logging.getLogger("myops")
 
-Verdict = tuple[Kernel, Kept] | None
+Verdict = tuple[FusedCall, Kept] | None
 
 
 def compile_graph(module: fx.GraphModule, _inputs: Sequence[Any]) -> Callable[..., Any]:
@@ -52,20 +52,22 @@ def _judge(run: Run) -> Verdict:
             raise FormulaError("it writes to a tensor that comes from outside")
         if kept.extra_bytes + kept.result_bytes > 0:
             raise FormulaError("it would keep more for backward")
-    except Exception as error:  # Whatever the reason, PyTorch runs it.
+    except REFUSALS as error:  # PyTorch runs it.
         _LOG.debug("myops leaves %s to PyTorch: %s", run.nodes, error)
         return None
-    return Kernel(recipe), kept
+    return FusedCall(recipe), kept
 
 
-def _fits(run: Run, kernel: Kernel, kept: Kept, is_written: Callable[[Tensor], bool]) -> bool:
+def _fits(
+    run: Run, fused_call: FusedCall, kept: Kept, is_written: Callable[[Tensor], bool]
+) -> bool:
     """Autocast may have changed a type, and a later node may overwrite what the backward needs."""
-    is_wide = [dynamo.value_of(node).dtype != kernel.recipe.dtype for node in run.results]
-    needed = [dynamo.value_of(run.sources[i]) for i in kept.only_by_kernel]
-    return is_wide == kernel.recipe.is_wide and not any(map(is_written, needed))
+    is_wide = [dynamo.value_of(node).dtype != fused_call.recipe.dtype for node in run.results]
+    needed = [dynamo.value_of(run.sources[i]) for i in kept.only_by_fused]
+    return is_wide == fused_call.recipe.is_wide and not any(map(is_written, needed))
 
 
-def _replace(graph: fx.Graph, run: Run, kernel: Kernel) -> None:
+def _replace(graph: fx.Graph, run: Run, fused_call: FusedCall) -> None:
     original = fx.Graph()
     copies = {source: original.placeholder(f"x{i}") for i, source in enumerate(run.sources)}
     for node in run.nodes:
@@ -73,14 +75,14 @@ def _replace(graph: fx.Graph, run: Run, kernel: Kernel) -> None:
     original.output([copies[node] for node in run.results])
     eager = fx.GraphModule({}, original).forward
 
-    pair = kernel.packable_inputs()
+    pair = fused_call.packable_inputs()
     found = pair and find_packing(run.sources[pair[0]], run.sources[pair[1]], run.nodes)
 
     def fused(whole: Any, *given: Any) -> Sequence[Tensor]:
         if not modes.is_ordinary_call():
             return eager(*given)
         packs = pair and found and is_worth_packing(found[1], whole, *(given[i] for i in pair))
-        return kernel(given, (whole, found[1]) if found and packs else None) or eager(*given)
+        return fused_call(given, (whole, found[1]) if found and packs else None) or eager(*given)
 
     _LOG.debug("myops fuses %s", run.nodes)
     with graph.inserting_before(run.nodes[-1]):

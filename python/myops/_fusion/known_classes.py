@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from myops import converted, nn
+from myops._compare import Outcome, find_difference
 from myops._torch import modes
 
 Template = Callable[[Any], Module]
@@ -118,9 +119,7 @@ def _probe(module: Module, template: Module) -> None:
 
     channels = max((parameter.numel() for parameter in parameters.values()), default=1)
     x = random(2, channels, 16).mul(3).requires_grad_()
-    outcomes = []
-    for candidate in (replacement, original):
-        result = candidate.forward(x.clone())
-        outcomes.append([result, *torch.autograd.grad(result.sum(), [x, *parameters.values()])])
-    if not all(torch.allclose(a, b, rtol=1e-7) for a, b in zip(*outcomes, strict=True)):
+    leaves = [x, *parameters.values()]
+    ours, eager = (Outcome([each.forward(x.clone())], leaves) for each in (replacement, original))
+    if ours.results[0].shape != eager.results[0].shape or find_difference(ours, eager, 1e-7):
         raise ValueError("its replacement gives other results on a probe")

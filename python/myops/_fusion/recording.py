@@ -8,19 +8,22 @@ import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
-from myops import _C
 from myops._fusion.example import Example
-from myops._fusion.kernel import Recipe, Slot, Step
+from myops._fusion.fused_call import ParameterOp, Recipe, Slot
 from myops._torch import aten
 from myops._tracing import rules
 from myops._tracing.errors import FormulaError
-from myops._tracing.graph import Graph, Node, leading_to, to_text
+from myops._tracing.finish import finish
+from myops._tracing.graph import Graph, Node, leading_to, unnamed_signature
 from myops._tracing.operators import OperatorTracer
 from myops._tracing.samples import Samples
 from myops._tracing.trace import CallTracer, node_of_result
 
 # A piece of a model. It asks for a stand-in for each thing that it reads, and returns its results.
 Piece = Callable[[Callable[[Example], Any]], list[Tensor]]
+
+# The tracer's, and what torch raises when an operator does not take the samples.
+REFUSALS = (ValueError, RuntimeError, TypeError, IndexError)
 
 _MAX_ARGUMENTS = 64
 _VALUE_DEPENDENT = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
@@ -37,11 +40,10 @@ class _Recorder(OperatorTracer):
         self.slots: list[Tensor] = []
         self.given: list[int] = []
         self.inputs: list[int] = []
-        self.steps: dict[int, Step] = {}
+        self.steps: dict[int, ParameterOp] = {}
         self.operands: dict[int, int] = {}  # The slot of each tensor that comes from parameters.
         self.shapes: dict[int, tuple[int, ...]] = {}  # In which an operand meets the inputs.
         self.positions = torch.empty(0)
-        self.narrowed: set[int] = set()
 
     def admit(self, example: Example) -> Tensor:
         with aten.untraced(), torch.enable_grad():
@@ -58,7 +60,7 @@ class _Recorder(OperatorTracer):
     def _add_slot(self, tensor: Tensor, is_operand: bool, positions: Tensor | None = None) -> None:
         if tensor.is_complex() or tensor.numel() == 0:
             raise FormulaError("it uses a complex or empty tensor")
-        node = self.graph.leaf("argument", len(self.slots))
+        node = self.graph.argument(len(self.slots))
         self.samples.add(tensor, node, positions)
         if is_operand:
             self.operands[id(tensor)] = len(self.slots)
@@ -101,12 +103,14 @@ class _Recorder(OperatorTracer):
         result = op(*args, **kwargs)
         # The real tensor's strides may not allow a view.
         replayed = torch.reshape if op in _VIEWS else op
-        step = Step(replayed, tuple(refer(args)), {k: refer(v) for k, v in kwargs.items()})
+        step = ParameterOp(replayed, tuple(refer(args)), {k: refer(v) for k, v in kwargs.items()})
         for item, tensor in enumerate(aten.tensors_in(result)):
             self.steps[len(self.slots)] = step if tensor is result else step._replace(item=item)
             if self.has_gradients and not torch.is_grad_enabled():
                 self.slots.append(tensor)
-                self.steps[len(self.slots)] = Step(torch.detach, (Slot(len(self.slots) - 1),), {})
+                self.steps[len(self.slots)] = ParameterOp(
+                    torch.detach, (Slot(len(self.slots) - 1),), {}
+                )
             self._add_slot(tensor, is_operand=True)
         return result
 
@@ -128,7 +132,7 @@ class _Recorder(OperatorTracer):
             raise FormulaError(f"{self.call} uses a parameter that does not line up with the input")
 
     def _as_type(self, node: Node, result: Tensor, read: list[Tensor]) -> Node:
-        """A model's casts are meant, so the formula must compute in a type that honours them."""
+        """A model's casts are meant, so what it rounds to 16 bits, or widens, has eager's bits."""
         wide = torch.promote_types(self.dtype, torch.float32)
         is_whole = any(
             not t.is_floating_point() and t.dtype != torch.bool and t.dim() for t in read
@@ -137,35 +141,29 @@ class _Recorder(OperatorTracer):
             raise FormulaError(f"{self.call} gives {result.dtype} where the rest is {self.dtype}")
         if not result.is_floating_point() and (is_whole or result.dtype != torch.bool):
             raise FormulaError(f"{self.call} works on integers")
-        if result.dtype == wide and not self.narrowed.isdisjoint(map(id, read)):
-            raise FormulaError(f"{self.call} widens what was rounded to 16 bits on purpose")
-        if result.dtype == self.dtype != wide and any(t.dtype == wide and t.dim() for t in read):
-            self.narrowed.add(id(result))
-        return super()._as_type(node, result, read)
+        node = super()._as_type(node, result, read)
+        widens = result.dtype != self.dtype and any(t.dtype == self.dtype for t in read)
+        if self._depth == 0 and result.is_floating_point() and (widens or node.operation == "cast"):
+            self.graph.exact.add(node)
+        return node
 
     def finish(self, returned: Sequence[Tensor]) -> Recipe:
         if any(isinstance(tensor.grad_fn, BackwardCFunction) for tensor in self.slots[1:]):
             raise FormulaError("it applies a torch.autograd.Function to a parameter alone")
         results = [node_of_result(self.samples, result, self.positions) for result in returned]
         written = self._written_result(returned)
-        used = {int(n.number or 0) for n in leading_to(results) if n.operation == "argument"}
+        used = {int(n.number) for n in leading_to(results) if n.operation == "argument"}
         # An input gives the results their shape, even if no value comes from it.
         inputs = [slot for slot in self.inputs if slot in used or slot == self.inputs[0]]
         arguments = inputs + sorted(used - set(inputs))
         if len(arguments) > _MAX_ARGUMENTS:
             raise FormulaError(f"it reads more than {_MAX_ARGUMENTS} tensors and numbers")
         reaches = [_reached_by_gradient(result) for result in results]
-        for node in leading_to(results):
-            if node.operation == "argument":
-                node.number = arguments.index(int(node.number or 0))
-        names = [f"a{position}" for position in range(len(arguments))]
-        groups = [
-            ", ".join(group) for group in (names[: len(inputs)], names[len(inputs) :]) if group
-        ]
+        signature = unnamed_signature("fused", len(inputs), len(arguments))
         reached = set().union(*reaches)
         passed = [self._prepared(slot, has_gradient=slot in reached) for slot in arguments]
         return Recipe(
-            text=_C.canonical_text(to_text(f"fused({'; '.join(groups)})", False, results)),
+            formula=finish(signature, results, positions={s: i for i, s in enumerate(arguments)}),
             dtype=self.dtype,
             is_wide=[result.dtype != self.dtype for result in returned],
             slot_count=len(self.slots),
@@ -210,7 +208,7 @@ class _Recorder(OperatorTracer):
         tensor = self.slots[slot]
 
         def then(op: Any, *more: Any) -> int:
-            self.steps[len(self.slots)] = Step(op, (Slot(slot), *more), {})
+            self.steps[len(self.slots)] = ParameterOp(op, (Slot(slot), *more), {})
             self.slots.append(tensor)
             return len(self.slots) - 1
 
@@ -226,7 +224,7 @@ class _Recorder(OperatorTracer):
                 slot = then(torch.reshape, shape)
         return slot
 
-    def _steps_for(self, slots: Sequence[int]) -> dict[int, Step]:
+    def _steps_for(self, slots: Sequence[int]) -> dict[int, ParameterOp]:
         def read_by(value: Any) -> list[int]:
             if type(value) is Slot:
                 return [value.number]
@@ -245,17 +243,12 @@ class _Calls(CallTracer):
 
 
 def _reached_by_gradient(result: Node) -> set[int]:
-    seen, unvisited = {result}, [result]
-    while unvisited:
-        node = unvisited.pop()
-        operands = node.operands
+    def reached_from(node: Node) -> Sequence[Node]:
         if node.is_condition or node.operation == "stop_gradient":
-            continue
-        if node.operation == "custom_gradient":
-            operands = operands[1:]
-        unvisited += (fresh := set(operands) - seen)
-        seen |= fresh
-    return {int(node.number or 0) for node in seen if node.operation == "argument"}
+            return ()
+        return node.operands[1:] if node.operation == "custom_gradient" else node.operands
+
+    return {int(n.number) for n in leading_to([result], reached_from) if n.operation == "argument"}
 
 
 def record(piece: Piece, dtype: torch.dtype, has_gradients: bool) -> Recipe:

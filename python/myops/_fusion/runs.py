@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, fx
 
 from myops._fusion.example import Example, example_of
-from myops._fusion.recording import Piece, record
+from myops._fusion.recording import REFUSALS, Piece, record
 from myops._fusion.trial import formula_type
 from myops._torch import dynamo_graph as dynamo
 
@@ -148,7 +148,7 @@ def _pointwise_nodes(graph: fx.Graph) -> set[fx.Node]:
 
         try:
             return not record(piece, dtype, has_gradients=True).depends_on_sizes
-        except Exception:  # Whatever the reason, PyTorch runs it.
+        except REFUSALS:  # PyTorch runs it.
             return False
 
     nodes = set()

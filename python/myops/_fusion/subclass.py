@@ -1,4 +1,4 @@
-"""The class that a converted module gets: a subclass of its own, whose forward runs a kernel."""
+"""The class that a converted module gets: a subclass of its own, whose forward is fused."""
 
 import collections
 import copyreg
@@ -12,64 +12,71 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from myops._fusion.plans import Plan, describe_call, make_plan, sizes_known_to
+from myops._fusion.variants import Variant, describe_call, make_variant, sizes_known_to
 from myops._fusion.watching import ORIGINAL, tensors_if_unchanged
 from myops._torch import modes
 
 # A module whose calls keep changing has its own forward run from then on, for any new kind of call.
-MAX_PLANS = 16
+MAX_VARIANTS = 16
 
-_Match = tuple[Plan | None, list[Tensor]]  # With the module's tensors that the plan reads.
+_Match = tuple[Variant | None, list[Tensor]]  # With the module's tensors that the variant reads.
 
 
 class _Runner:
-    """Holds the plans of one class. A plan is right for any module that passes its guards."""
+    """Holds the variants of one class. A variant is right for any module that passes its guards."""
 
     def __init__(self, original: type[Module], compile: bool) -> None:
         self.original, self.forward, self.compile = original, original.forward, compile
-        self.recent: collections.deque[Plan] = collections.deque(maxlen=2 * MAX_PLANS)
-        self.by_module: weakref.WeakKeyDictionary[Module, list[Plan]] = weakref.WeakKeyDictionary()
+        self.recent: collections.deque[Variant] = collections.deque(maxlen=2 * MAX_VARIANTS)
+        self.by_module: weakref.WeakKeyDictionary[Module, list[Variant]] = (
+            weakref.WeakKeyDictionary()
+        )
 
     def run(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         forward = self.original.forward  # It may have been patched since.
         if forward is self.forward and modes.is_ordinary_call():
             values = (*args, *kwargs.values())
-            plan, held = self.find(module, values, tuple(kwargs))
-            if plan is not None and plan.kernel is not None:
-                results = plan.kernel([v for v in values if isinstance(v, Tensor)] + held)
+            variant, held = self.find(module, values, tuple(kwargs))
+            if variant is not None and variant.fused_call is not None:
+                results = variant.fused_call([v for v in values if isinstance(v, Tensor)] + held)
                 if results is not None:
-                    return plan.container(results) if plan.container else results[0]
+                    return variant.container(results) if variant.container else results[0]
         return forward(module, *args, **kwargs)
 
     def find(self, module: Module, values: tuple[Any, ...], keywords: tuple[str, ...]) -> _Match:
         own = self.by_module.setdefault(module, [])
-        plan, held = _first_match(own, module, values, keywords)
-        if plan or len(own) >= MAX_PLANS or describe_call(values, (), frozenset()) is None:
-            return plan, held
-        own.insert(0, self.plan_for(module, values, keywords))
+        variant, held = _first_match(own, module, values, keywords)
+        if variant or len(own) >= MAX_VARIANTS or describe_call(values, (), frozenset()) is None:
+            return variant, held
+        own.insert(0, self.variant_for(module, values, keywords))
         return _first_match(own[:1], module, values, keywords)
 
-    def plan_for(self, module: Module, values: tuple[Any, ...], keywords: tuple[str, ...]) -> Plan:
-        # Another module's plan may have been traced without a size that this one knows.
+    def variant_for(
+        self, module: Module, values: tuple[Any, ...], keywords: tuple[str, ...]
+    ) -> Variant:
+        # Another module's variant may have been traced without a size that this one knows.
         known = sizes_known_to(module)
-        shared = [plan for plan in list(self.recent) if plan.known_sizes == known]
-        plan, _ = _first_match(shared, module, values, keywords)
-        if plan is None:
-            plan = make_plan(module, self.forward, values, keywords, self.compile)
-            self.recent.appendleft(plan)
-        return plan
+        shared = [variant for variant in list(self.recent) if variant.known_sizes == known]
+        variant, _ = _first_match(shared, module, values, keywords)
+        if variant is None:
+            variant = make_variant(module, self.forward, values, keywords, self.compile)
+            self.recent.appendleft(variant)
+        return variant
 
 
 def _first_match(
-    plans: list[Plan], module: Module, values: tuple[Any, ...], keywords: tuple[str, ...]
+    variants: list[Variant], module: Module, values: tuple[Any, ...], keywords: tuple[str, ...]
 ) -> _Match:
     known, call = None, None
-    for plan in plans:
-        if plan.known_sizes != known:
-            known = plan.known_sizes
+    for variant in variants:
+        if variant.known_sizes != known:
+            known = variant.known_sizes
             call = describe_call(values, keywords, known)
-        if plan.call == call and (held := tensors_if_unchanged(plan.guards, module)) is not None:
-            return plan, held
+        if (
+            variant.call == call
+            and (held := tensors_if_unchanged(variant.guards, module)) is not None
+        ):
+            return variant, held
     return None, []
 
 

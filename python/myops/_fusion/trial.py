@@ -1,4 +1,4 @@
-"""Runs a piece of a model beside its kernel, to see that the kernel is the same and no worse."""
+"""Runs a piece of a model beside its fused call, to see that it is the same and no worse."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
 
+from myops._compare import Outcome, find_difference
 from myops._fusion.example import Example
-from myops._fusion.kernel import Kernel, Recipe
+from myops._fusion.fused_call import FusedCall, Recipe
 from myops._fusion.recording import Piece
 from myops._torch import aten
 from myops._tracing.errors import FormulaError
@@ -17,9 +19,9 @@ from myops._tracing.errors import FormulaError
 class Kept(NamedTuple):
     """What is kept for backward, counting only tensors of the results' size."""
 
-    extra_bytes: int  # The kernel's, less eager's.
+    extra_bytes: int  # The fused call's, less eager's.
     result_bytes: int  # How much of eager's is its results, which the next layer often keeps too.
-    only_by_kernel: list[int]  # Which of the values that it is given.
+    only_by_fused: list[int]  # Which of the values that it is given.
 
 
 def formula_type(dtypes: Iterable[torch.dtype]) -> torch.dtype:
@@ -34,10 +36,11 @@ def formula_type(dtypes: Iterable[torch.dtype]) -> torch.dtype:
 def _keeping(run: Callable[[], Any]) -> tuple[Any, list[Tensor]]:
     kept: list[Tensor] = []
 
-    def pack(tensor: Tensor) -> None:
+    def pack(tensor: Tensor) -> Tensor:
         kept.append(tensor.detach())
+        return kept[-1]
 
-    with torch.autograd.graph.saved_tensors_hooks(pack, lambda _: torch.empty(0)):
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
         return run(), kept
 
 
@@ -46,35 +49,30 @@ def _bytes_by_address(tensors: Sequence[Tensor], size: int) -> dict[int, int]:
     return {storage.data_ptr(): storage.nbytes() for storage in storages}
 
 
-def _agree(ours: Tensor, eager: Tensor, dtype: torch.dtype) -> bool:
-    def facts(tensor: Tensor) -> object:
-        strides = [
-            step for size, step in zip(tensor.shape, tensor.stride(), strict=True) if size > 1
-        ]
-        return tensor.shape, strides, tensor.dtype, tensor.requires_grad
-
-    if facts(ours) != facts(eager):
-        return False
-    # Loose, since eager rounds each step. This is for a parameter that meets the wrong elements.
-    slack = 8 * torch.finfo(dtype).eps ** 0.5
-    is_close = torch.isclose(ours, eager, slack, slack) | ~eager.isfinite()
-    return bool(is_close.float().mean() >= 0.75)
+def _facts_of(tensor: Tensor) -> object:
+    strides = [step for size, step in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
+    return tensor.shape, strides, tensor.dtype, tensor.requires_grad
 
 
 def try_out(piece: Piece, recipe: Recipe, has_gradients: bool) -> tuple[Recipe, Kept]:
-    """Raises FormulaError if the kernel would differ from the piece, or save no work.
+    """Raises FormulaError if the fused call would differ from the piece, or save no work.
 
-    The recipe that it returns copies the small tensors that only the kernel keeps.
+    The recipe that it returns copies the small tensors that only the fused call keeps.
     """
     if recipe.operations <= len(recipe.is_wide) + (recipe.written is not None):  # That is a copy.
         raise FormulaError("it is already one pass over memory")
     examples: list[Example] = []
+    edges: list[Any] = []  # They are taken now, since the piece may write to its input.
 
     def draw(example: Example) -> Any:
         seed = torch.Generator("cpu").manual_seed(len(examples))
         examples.append(example)
         with torch.enable_grad():
-            return 0.75 if example.role == "number" else example.draw(seed)
+            value = 0.75 if example.role == "number" else example.draw(seed)
+        if isinstance(value, Tensor) and value.requires_grad:
+            with aten.untraced():
+                edges.append(get_gradient_edge(value))
+        return value
 
     def draw_for_eager(example: Example) -> Any:
         theirs.append(draw(example))
@@ -83,29 +81,34 @@ def try_out(piece: Piece, recipe: Recipe, has_gradients: bool) -> tuple[Recipe, 
     with aten.plain_cpu_autograd():
         theirs: list[Any] = []
         expected, kept_by_eager = _keeping(lambda: piece(draw_for_eager))
-        wanted, examples = examples, []
+        of_eager, wanted, examples, edges = Outcome(expected, edges), examples, [], []
         given = list(map(draw, wanted))
         with torch.set_grad_enabled(has_gradients):
-            results, kept_by_kernel = _keeping(lambda: Kernel(recipe)(given))
-        if results is None or not all(
-            _agree(ours, eager, recipe.dtype) for ours, eager in zip(results, expected, strict=True)
+            results, kept_by_fused = _keeping(lambda: FusedCall(recipe)(given))
+        slack = max(1e-3, 8 * torch.finfo(recipe.dtype).eps ** 0.5)  # Eager rounds each step.
+        if (
+            results is None
+            or list(map(_facts_of, results)) != list(map(_facts_of, expected))
+            or find_difference(Outcome(results, edges), of_eager, slack)
         ):
-            raise FormulaError("its formula gives other values, types or strides on a probe")
+            raise FormulaError(
+                "its formula gives other values, gradients, types or strides on a probe"
+            )
 
     size = expected[0].numel()
-    eager, ours = _bytes_by_address(kept_by_eager, size), _bytes_by_address(kept_by_kernel, size)
+    eager, ours = _bytes_by_address(kept_by_eager, size), _bytes_by_address(kept_by_fused, size)
 
-    ours_small, eager_small = (_bytes_by_address(k, 0) for k in (kept_by_kernel, kept_by_eager))
-    only_by_kernel = [
+    ours_small, eager_small = (_bytes_by_address(k, 0) for k in (kept_by_fused, kept_by_eager))
+    only_by_fused = [
         i
         for i, value in enumerate(given)
         if isinstance(value, Tensor)
         and value.untyped_storage().data_ptr() in ours_small
         and theirs[i].untyped_storage().data_ptr() not in eager_small
     ]
-    copied = [i for i in only_by_kernel if given[i].numel() < size]
+    copied = [i for i in only_by_fused if given[i].numel() < size]
     return dataclasses.replace(recipe, copied=copied), Kept(
         extra_bytes=sum(ours.values()) - sum(eager.values()),
         result_bytes=sum(n for at, n in _bytes_by_address(expected, size).items() if at in eager),
-        only_by_kernel=[i for i in only_by_kernel if i not in copied],
+        only_by_fused=[i for i in only_by_fused if i not in copied],
     )

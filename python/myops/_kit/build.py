@@ -1,4 +1,4 @@
-"""Compiles a formula header into a shared library, and keeps it in the user's cache."""
+"""Compiles a formula's loops into a shared library, and keeps it in the user's cache."""
 
 import ctypes
 import fcntl
@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 import warnings
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -33,9 +34,13 @@ class BuildError(RuntimeError):
 
 def _cache() -> Path:
     """A folder that only this user can write, since what is in it gets loaded as code."""
-    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    root = Path(os.environ.get("MYOPS_CACHE_DIR") or user_cache / "myops").expanduser().resolve()
-    folder = root / f"user-{os.getuid()}"
+    chosen = os.environ.get("MYOPS_CACHE_DIR")
+    root = Path(
+        os.path.expanduser(chosen or f"{os.environ.get('XDG_CACHE_HOME') or '~/.cache'}/myops")
+    )
+    if root.parts[0].startswith("~"):
+        raise FileNotFoundError("myops: this user has no home for a cache. Set MYOPS_CACHE_DIR")
+    folder = root.resolve() / f"user-{os.getuid()}"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     status = folder.lstat()
     if status.st_uid != os.getuid() or status.st_mode & 0o022:
@@ -85,27 +90,26 @@ def _cuda_command(compiler: list[str], wanted: bool | None) -> list[str] | None:
     return [nvcc, *_COMMON, *host, *BUILD["cuda_flags"].split(";"), *targets, "device.cu"]
 
 
-class Recipe:
+class Commands:
     """The sources and commands of one build. They name no path that the user chose."""
 
-    def __init__(self, library: str, header: str, cuda: bool | None) -> None:
+    def __init__(self, library: str, sources: tuple[str, str], cuda: bool | None) -> None:
         compiler = _find_compiler()
         include = '#include "formula.h"\n'
         values = {
-            "includes": include,
-            "definitions": "    myops::pointwise::describe<Formula>(),\n",
             "internal": "0",
             "library": library,
             "target_id": REGISTER.removeprefix("myops_register_"),
         }
         template = (LIBRARY.parent / "cmake/myops/definitions.cpp.in").read_text()
         self.sources = {
-            "formula.h": header,
+            "formula.h": sources[0],
+            "definitions.h": include + sources[1],
             "definitions.cpp": re.sub(r"@(\w+)@", lambda m: values.get(m[1], ""), template),
             "cpu.cpp": f"{include}#include <myops/pointwise/cpu/loop.h>\n"
-            "MYOPS_DEFINE_CPU_KERNELS(Formula);\n",
-            "device.cu": f"{include}#include <myops/pointwise/cuda/kernel.cuh>\n"
-            "MYOPS_DEFINE_CUDA_KERNELS(Formula);\n",
+            "MYOPS_FOR_EACH_ROUTINE(MYOPS_DEFINE_CPU_LOOPS)\n",
+            "device.cu": f"{include}#include <myops/layers/kernel.cuh>\n"
+            "MYOPS_FOR_EACH_ROUTINE(MYOPS_DEFINE_ALL_CUDA_KERNELS)\n",
         }
         on_cuda = _cuda_command(compiler, cuda)
 
@@ -173,12 +177,19 @@ def _is_whole(path: Path) -> bool:
 class Library(os.PathLike[str]):
     """A formula's shared library. Using it as a path builds it."""
 
-    def __init__(self, library: str, name: str, text: str, cuda: bool | None) -> None:
-        self.qualified = f"{library}::{name}"
-        self._library, self._name, self._cuda = library, name, cuda
-        self._header = _C.header_of(text, "Formula")
-        arguments = _C.read_signature(text.splitlines()[1])[2]
-        self.has_loops = "fused_orders = -1" not in self._header and len(arguments) <= 16
+    def __init__(
+        self,
+        library: str,
+        formula: _C.Formula,
+        cuda: bool | None,
+        lineages: Sequence[str] | None = None,
+    ) -> None:
+        """It has loops for the routines with these lineages, or else for the usual ones."""
+        self._library, self._name = library, _C.read_signature(formula.signature)[0]
+        self._formula, self._cuda = formula, cuda
+        self.qualified = f"{library}::{self._name}"
+        orders = 1 if formula.is_worth_compiling else -1
+        self.lineages = formula.usual_lineages(orders) if lineages is None else lineages
 
     def __fspath__(self) -> str:
         return str(self.build())
@@ -190,8 +201,10 @@ class Library(os.PathLike[str]):
 
     def build(self) -> Path:
         """A folder has its final name only once it is complete."""
-        recipe = Recipe(self._library, self._header, self._cuda)
-        folder = _cache() / recipe.key()
+        commands = Commands(
+            self._library, self._formula.sources(self._library, self.lineages), self._cuda
+        )
+        folder = _cache() / commands.key()
         path = folder / f"lib{self._library}_{self._name}.so"
         if _is_whole(path):
             return path
@@ -207,7 +220,7 @@ class Library(os.PathLike[str]):
             print(f"myops: building {self.qualified} ", end="", file=sys.stderr, flush=True)
             start = time.monotonic()
             try:
-                recipe.run(partial, path.name)
+                commands.run(partial, path.name)
                 built = partial / path.name
                 built.with_suffix(".sha256").write_text(_digest_of(built))
                 partial.rename(folder)
@@ -218,6 +231,7 @@ class Library(os.PathLike[str]):
 
 
 def load(path: Path) -> None:
+    """Raises OSError, with nothing changed, if the system cannot load it."""
     register = getattr(ctypes.CDLL(str(path)), REGISTER)
     register.restype = ctypes.c_char_p
     if refusal := register():

@@ -20,9 +20,11 @@ from myops._kit.module import camel_case, interface_of, make_module
 from myops._kit.probe import probe
 from myops._module import Activation
 from myops._operator import Operator
+from myops._torch import integration
 from myops._tracing.errors import FormulaError
+from myops._tracing.finish import finish
 from myops._tracing.formula import trace_formula
-from myops._tracing.graph import to_text
+from myops._tracing.independence import check_independence
 
 _LOG = logging.getLogger("myops")
 
@@ -41,7 +43,7 @@ class Defined(Protocol):
 class _Known:
     function: Any
     code: object
-    text: str
+    formula: _C.Formula
 
 
 _KNOWN: dict[str, _Known] = {}
@@ -75,23 +77,23 @@ def define(
     def decorate(function: Callable[..., Tensor]) -> Defined:
         own_name = name_of(function) if name is None else name
         try:
-            declaration, text = _trace(function, own_name, zero_absorbs)
-            return _register(library, declaration, text, True if cuda else compile, cuda)
+            declaration, formula = _trace(function, own_name, zero_absorbs)
+            return _register(library, declaration, formula, True if cuda else compile, cuda)
         except FormulaError as error:
             raise FormulaError(f"myops.define: {own_name}: {error}") from None
 
     return decorate
 
 
-def _trace(function: Any, name: str, zero_absorbs: bool) -> tuple[Declaration, str]:
-    def traced(declaration: Declaration) -> tuple[Declaration, str]:
+def _trace(function: Any, name: str, zero_absorbs: bool) -> tuple[Declaration, _C.Formula]:
+    def traced(declaration: Declaration) -> tuple[Declaration, _C.Formula]:
         interface_of(declaration.signature)  # Only for its checks.
-        result, shape = trace_formula(
-            declaration.call, len(declaration.inputs), list(declaration.defaults.values())
-        )
-        text = _C.canonical_text(to_text(declaration.signature, zero_absorbs, [result]))
-        probe(declaration, text, shape)
-        return declaration, text
+        call = declaration.call, len(declaration.inputs), list(declaration.defaults.values())
+        result, shape = trace_formula(*call)
+        formula = finish(declaration.signature, [result], zero_absorbs)
+        probe(declaration, formula, shape)
+        check_independence(*call, shape)
+        return declaration, formula
 
     declaration = Declaration(function, name, freeze_booleans=False)
     try:
@@ -102,43 +104,47 @@ def _trace(function: Any, name: str, zero_absorbs: bool) -> tuple[Declaration, s
     return traced(Declaration(function, name, freeze_booleans=True))  # It may branch on them.
 
 
-def _build(recipe: build.Library, compile: bool | None) -> Path | None:
+def _build_and_load(loops: build.Library, compile: bool | None) -> Path | None:
     if compile is False:
         return None
-    if compile is None and not recipe.has_loops:
-        obstacle = "it is too large to compile, or has constants that depend on the type"
+    if compile is None and not loops.lineages:
+        obstacle = "it is too large to compile"
     else:
         try:
-            return recipe.build()
+            build.load(path := loops.build())
+            return path
         except (OSError, build.BuildError) as error:
             if compile:
                 raise
             obstacle = str(error).partition("\n")[0]
-    _LOG.warning("myops.define runs %s on the evaluator: %s", recipe.qualified, obstacle)
+    _LOG.warning("myops.define runs %s on the evaluator: %s", loops.qualified, obstacle)
     return None
 
 
 def _register(
-    library: str, declaration: Declaration, text: str, compile: bool | None, cuda: bool | None
+    library: str,
+    declaration: Declaration,
+    formula: _C.Formula,
+    compile: bool | None,
+    cuda: bool | None,
 ) -> Defined:
     qualified = f"{library}::{declaration.name}"
     known = _KNOWN.get(qualified)
-    if known and (signature := known.text.splitlines()[1]) != declaration.signature:
+    if known and (signature := known.formula.signature) != declaration.signature:
         raise FormulaError(
             f"{qualified} is already defined as {signature}, and its signature cannot become "
             f"{declaration.signature} in this process. Restart it, or choose another name"
         )
-    recipe = build.Library(library, declaration.name, text, cuda)
-    path = _build(recipe, compile)
-    try:
-        _C.define_operator(library, text)
-    except ValueError as error:
-        raise FormulaError(str(error)) from None
-    if path is not None:
-        build.load(path)
+    loops = build.Library(library, formula, cuda)
+    with integration.adding(qualified):
+        if (path := _build_and_load(loops, compile)) is None:
+            try:
+                _C.define_operator(library, formula.text)
+            except ValueError as error:
+                raise FormulaError(str(error)) from None
 
     code = code_of(declaration.function)
-    if known and known.text != text:
+    if known and known.formula != formula:
         if code is not None and code is known.code:
             warnings.warn(
                 f"myops.define: the same code has given {qualified} another formula, which "
@@ -148,9 +154,9 @@ def _register(
         if "torch._dynamo" in sys.modules:
             torch.compiler.reset()  # Compiled backward graphs name the earlier formula.
     function = known.function if known else _make_function(library, declaration)
-    _KNOWN[qualified] = _Known(function, code, text)
-    function.library_path = recipe if path is None else str(path)
-    function.header = _C.header_of(text, camel_case(declaration.name))
+    _KNOWN[qualified] = _Known(function, code, formula)
+    function.library_path = loops if path is None else str(path)
+    function.header = formula.header(camel_case(declaration.name))
     function.__doc__ = inspect.getdoc(declaration.function)
     return function
 

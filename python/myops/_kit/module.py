@@ -2,10 +2,11 @@
 
 import builtins
 import copy
-import functools
 import hashlib
 import importlib.abc
+import linecache
 import sys
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
@@ -29,6 +30,9 @@ def carried({declared}, out: _myops_Optional = None) -> _myops_Tensor:
 """
 
 _NAMED: dict[tuple[str, str], type["DefinedActivation"]] = {}  # By name and signature.
+_CARRYING: weakref.WeakValueDictionary[str, type["DefinedActivation"]] = (
+    weakref.WeakValueDictionary()
+)
 
 
 def attribute_of(parameter: str) -> str:
@@ -54,7 +58,7 @@ class DefinedActivation(Activation):
     def __reduce_ex__(self, protocol: Any) -> Any:
         if "_qualified" not in vars(type(self)):  # A user's subclass is pickled by name.
             return super().__reduce_ex__(protocol)
-        text = self._carried_text or _C.text_of(self._qualified)
+        text = self._carried_text or _C.formula_of(self._qualified).text
         return load_module, (self._qualified, text), self.__getstate__()
 
     # A copy keeps its class, and so goes on following the operator's name.
@@ -109,9 +113,18 @@ def make_module(qualified: str, signature: str, function: Callable[..., Tensor])
     return made
 
 
-@functools.cache
-def _carrying_class(qualified: str, text: str, base: type) -> type[DefinedActivation]:
-    signature = text.splitlines()[1]
+def _forget(home: str) -> None:
+    sys.modules.pop(home, None)
+    for path in [path for path in linecache.cache if path.startswith(f"<{home} ")]:
+        del linecache.cache[path]
+
+
+def _carrying_class(qualified: str, formula: _C.Formula, base: type) -> type[DefinedActivation]:
+    """It lives, and keeps its formula, for as long as it has an instance."""
+    signature, text = formula.signature, formula.text
+    digest = hashlib.sha256(repr((qualified, text, base)).encode()).hexdigest()[:16]
+    if known := _CARRYING.get(digest):
+        return known
     interface = interface_of(signature)
     inputs, parameters = interface.inputs, [parameter.name for parameter in interface.parameters]
     source = _CARRIED.format(
@@ -123,11 +136,14 @@ def _carrying_class(qualified: str, text: str, base: type) -> type[DefinedActiva
         tensors="".join(f", _myops_tensor({name})" for name in inputs[1:] + parameters),
         numbers=", 0.0" * len(inputs[1:]) + "".join(f", _myops_as_float({p})" for p in parameters),
     )
-    digest = hashlib.sha256(repr((qualified, text, base)).encode()).hexdigest()[:16]
     home = new_module(f"myops._carried_{digest}")
     helpers = {"apply": torch.ops.myops._apply, "as_float": _as_float}
     execute_in(home, source, SCRIPT_HELPERS | helpers)
-    return _write_class(qualified, signature, home.carried, base, text)
+    made = _CARRYING[digest] = _write_class(qualified, signature, home.carried, base, text)
+    vars(home)["formula"] = formula
+    delattr(home, made.__name__)
+    weakref.finalize(made, _forget, home.__name__)
+    return made
 
 
 def _as_float(parameter: Tensor | int | float) -> float:
@@ -136,10 +152,10 @@ def _as_float(parameter: Tensor | int | float) -> float:
 
 def load_module(qualified: str, text: str) -> DefinedActivation:
     """Pickles name this function, so it must keep its name and its place."""
-    text = _C.canonical_text(text)
+    formula = _C.Formula(text)
     # It stays an instance of the operator's own Module, if this process has one.
-    base: Any = _NAMED.get((qualified, text.splitlines()[1]), DefinedActivation)
-    carrying = _carrying_class(qualified, text, base)
+    base: Any = _NAMED.get((qualified, formula.signature), DefinedActivation)
+    carrying = _carrying_class(qualified, formula, base)
     return carrying.__new__(carrying)
 
 

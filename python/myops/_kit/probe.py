@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from myops import _C
+from myops._compare import Outcome, find_difference
 from myops._kit.declaration import Declaration
 from myops._torch import aten
 from myops._tracing.errors import FormulaError
@@ -15,19 +17,13 @@ _POINTS = 1000
 _SLACK = 1e-3  # Loose enough for a formula that cancels, or that computes in float32.
 
 
-def _slopes(result: Tensor, leaves: list[Tensor]) -> Sequence[Tensor]:
-    if not result.requires_grad:
-        return [torch.zeros_like(leaf) for leaf in leaves]
-    return torch.autograd.grad(result.sum(), leaves, materialize_grads=True)
-
-
-def probe(declaration: Declaration, text: str, shape: Sequence[int]) -> None:
+def probe(declaration: Declaration, formula: _C.Formula, shape: Sequence[int]) -> None:
     """`shape` is one that the function accepts."""
     with aten.plain_cpu_autograd():
-        _probe(declaration, text, (_POINTS // math.prod(shape[1:]) + 1, *shape[1:]))
+        _probe(declaration, formula, (_POINTS // math.prod(shape[1:]) + 1, *shape[1:]))
 
 
-def _probe(declaration: Declaration, text: str, shape: tuple[int, ...]) -> None:
+def _probe(declaration: Declaration, formula: _C.Formula, shape: tuple[int, ...]) -> None:
     generator = torch.Generator("cpu").manual_seed(0)
 
     def random() -> Tensor:
@@ -52,31 +48,14 @@ def _probe(declaration: Declaration, text: str, shape: tuple[int, ...]) -> None:
     else:
         return  # It mixes the two kinds of place, so there is nothing to compare with.
     arguments = inputs + (spread if parameters is choices[0] else single)
-    actual = torch.ops.myops._apply(text, arguments, [0.0] * len(arguments))
-
-    def compare(what: str, ours: Tensor, theirs: Tensor, strays: int) -> None:
-        ours, theirs = ours.detach(), theirs.detach().double()
-        typical = theirs.nan_to_num().abs().clamp(max=1).mean().item()
-        floor = max(_SLACK * typical, 1e-6) if expected.dtype == torch.float64 else _SLACK
-        # Where the function gives NaN, the operator may have found a limit.
-        wrong = (~torch.isclose(ours, theirs, _SLACK, floor) & theirs.isfinite()).nonzero()
-        if len(wrong) > strays:
-            where = tuple(wrong[0])
-            point = ", ".join(f"{x.expand(shape)[where].item():.6g}" for x in arguments)
-            raise FormulaError(
-                f"at ({point}) the function gives {what}{theirs[where]:.9g}, but the operator "
-                f"built from it gives {ours[where]:.9g}.\n"
-                "The function must depend on nothing but one element of each argument"
-            )
-
-    # In float32, a step can fall on the other side of a point.
-    compare("", actual, expected, 0 if expected.dtype == torch.float64 else 2)
+    evaluate = _C.make_evaluator(formula, torch.float64, [False])
     leaves = [argument for argument in arguments if argument.requires_grad]
-    try:
-        wanted = _slopes(expected, leaves)
-    except Exception:  # Eager may have no rule, or a backward may want a 0-dim parameter.
-        return
-    for ours, theirs in zip(_slopes(actual, leaves), wanted, strict=True):
-        # A backward that sums over elements gives each of a parameter's the whole sum.
-        if not (theirs.std() == 0 and torch.isclose(ours.sum(), theirs.flatten()[0], _SLACK)):
-            compare("the gradient ", ours, theirs, _POINTS // 50)  # Eager's cancel in places.
+    ours, eager = Outcome(evaluate(*arguments) or (), leaves), Outcome([expected], leaves)
+    if found := find_difference(ours, eager, _SLACK):
+        point = ", ".join(f"{x.expand(shape)[found.place].item():.6g}" for x in arguments)
+        what = "the gradient " if found.is_gradient else ""
+        raise FormulaError(
+            f"at ({point}) the function gives {what}{found.eager:.9g}, "
+            f"but the operator built from it gives {found.ours:.9g}.\n"
+            "The function must depend on nothing but one element of each argument"
+        )

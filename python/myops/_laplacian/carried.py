@@ -9,15 +9,16 @@ from torch import Tensor
 
 from myops import _C
 from myops._torch import aten
-from myops._tracing.graph import Graph, Node, to_text
+from myops._tracing.finish import finish
+from myops._tracing.graph import Graph, Node, unnamed_signature
 
 _MOST_STEPS = 32
 _MOST_INPUTS = 3
 _MOST_PARAMETERS = 24
 
 Operand: TypeAlias = "Carried | Tensor | float"
-# A formula's text, and each argument's place: "input", "parameter" or "step", and a number.
-Step: TypeAlias = tuple[str, tuple[tuple[str, int], ...]]
+# A formula, and each argument's place: "input", "parameter" or "step", and a number.
+Link: TypeAlias = tuple[_C.Formula, tuple[tuple[str, int], ...]]
 
 
 class NeedsReverseMode(Exception):
@@ -38,7 +39,9 @@ class Carried:
 
 
 class Waiting(Carried):
-    def __init__(self, formula: str, operands: Sequence[Operand], weights: Tensor | None) -> None:
+    def __init__(
+        self, formula: _C.Formula, operands: Sequence[Operand], weights: Tensor | None
+    ) -> None:
         carried = [operand for operand in operands if isinstance(operand, Carried)]
         shapes = {x.shape for x in operands if isinstance(x, (Carried, Tensor))}
         self.rows, self.dtype, self.device = None, carried[0].dtype, carried[0].device
@@ -53,7 +56,7 @@ class Waiting(Carried):
     def computed(self, weights: Tensor | None) -> Tensor:
         if self.rows is None:
             chain = _Chain(self)
-            text = _text_of(tuple(chain.steps), len(chain.inputs), len(chain.parameters))
+            _, text = _joined(tuple(chain.steps), len(chain.inputs), len(chain.parameters))
             arguments = [*chain.inputs, *chain.parameters]
             self.rows = torch.ops.myops._laplacian_rows.default(
                 text,
@@ -72,7 +75,7 @@ class _Chain:
     def __init__(self, last: Waiting) -> None:
         self.inputs: list[Tensor] = []
         self.parameters: list[Tensor | float] = []
-        self.steps: list[Step] = []
+        self.steps: list[Link] = []
         self._places: dict[Carried, tuple[str, int]] = {}
         self._place_of(last)
 
@@ -104,9 +107,10 @@ class _Chain:
 
 
 @functools.lru_cache(maxsize=1024)
-def _text_of(steps: tuple[Step, ...], inputs: int, parameters: int) -> str:
+def _joined(steps: tuple[Link, ...], inputs: int, parameters: int) -> tuple[_C.Formula, str]:
+    """Holding the formula keeps its derivatives for the calls that pass its text."""
     graph = Graph()
-    arguments = [graph.leaf("argument", position) for position in range(inputs + parameters)]
+    arguments = [graph.argument(position) for position in range(inputs + parameters)]
     nodes: dict[str, list[Node]] = {
         "input": arguments[:inputs],
         "parameter": arguments[inputs:],
@@ -114,7 +118,5 @@ def _text_of(steps: tuple[Step, ...], inputs: int, parameters: int) -> str:
     }
     for formula, places in steps:
         nodes["step"] += graph.inline(formula, [nodes[kind][number] for kind, number in places])
-    names = [f"a{position}" for position in range(len(arguments))]
-    signature = f"chain({', '.join(names[:inputs])}; {', '.join(names[inputs:])})"
-    zero_absorbs = any("\nzero_absorbs\n" in formula for formula, _ in steps)
-    return _C.canonical_text(to_text(signature, zero_absorbs, nodes["step"][-1:]))
+    joined = finish(unnamed_signature("chain", inputs, len(arguments)), nodes["step"][-1:])
+    return joined, joined.text

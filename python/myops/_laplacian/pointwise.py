@@ -8,10 +8,12 @@ from torch import Tensor
 
 from myops import _C
 from myops._tracing import rules
-from myops._tracing.graph import to_text, values_in_signature
+from myops._tracing.errors import FormulaError
+from myops._tracing.finish import finish
+from myops._tracing.graph import formula_called_by, unnamed_signature
 from myops._tracing.trace import trace
 
-SUM = "myops formula 1\nsum(a, b)\nargument 0\nargument 1\nadd 0 1\nresults 2\n"
+SUM = _C.Formula("myops formula 1\nsum(a, b)\nargument 0\nargument 1\nadd 0 1\nresults 2\n")
 
 # Their numbers are passed at each call, so one that changes makes no new formula.
 _ARITHMETIC = {"add", "sub", "rsub", "mul", "div"}
@@ -19,8 +21,8 @@ _ARITHMETIC = {"add", "sub", "rsub", "mul", "div"}
 
 def formula_of(
     op: Any, name: str, given: dict[str, Any], dtype: torch.dtype
-) -> tuple[str, list[Any]] | None:
-    """Its text and its arguments, if it is pointwise and its result has this type."""
+) -> tuple[_C.Formula, list[Any]] | None:
+    """Its formula and its arguments, if it is pointwise and its result has this type."""
     tensors = [value for value in given.values() if isinstance(value, Tensor)]
     if op.namespace != "aten":
         tensors += given.get("tensors") or ()
@@ -30,7 +32,8 @@ def formula_of(
     ):
         return None
     if op.namespace != "aten":
-        return _own_formula(op, name, given)
+        found = formula_called_by(op, name, given)
+        return found and (found[0], [x if isinstance(x, Tensor) else float(x) for x in found[1]])
     if torch.Tag.pointwise not in op.tags and name not in rules.RULES:
         return None
 
@@ -46,12 +49,14 @@ def formula_of(
             operands.append(float(value))
         else:
             kinds.append((key, None, tuple(value) if isinstance(value, list) else value))
-    text = _traced(op, tuple(kinds), dtype)
-    return None if text is None else (text, operands)
+    formula = _traced(op, tuple(kinds), dtype)
+    return None if formula is None else (formula, operands)
 
 
 @functools.lru_cache(maxsize=1024)
-def _traced(op: Any, kinds: tuple[tuple[str, Any, Any], ...], dtype: torch.dtype) -> str | None:
+def _traced(
+    op: Any, kinds: tuple[tuple[str, Any, Any], ...], dtype: torch.dtype
+) -> _C.Formula | None:
     """Each kind is an argument's name, and its type if it is a tensor or else its value."""
     types = {key: own for key, own, _ in kinds if own is not None}
     constants = {key: value for key, own, value in kinds if own is None}
@@ -60,29 +65,12 @@ def _traced(op: Any, kinds: tuple[tuple[str, Any, Any], ...], dtype: torch.dtype
 
     def call(samples: list[Tensor]) -> Tensor:
         result: Tensor = op(**dict(zip(types, samples, strict=True)), **constants)
-        if result.dtype != dtype:
+        if not isinstance(result, Tensor) or result.dtype != dtype:
             raise TypeError
         return result
 
     try:
         results = trace(call, list(types.values()), [], (2, 3), dtype)
-    except Exception:  # Whatever the reason, forward mode takes it.
+    except (FormulaError, RuntimeError, TypeError):  # Forward mode takes it.
         return None
-    signature = f"step({', '.join(f'a{position}' for position in range(len(types)))})"
-    return _C.canonical_text(to_text(signature, False, results))
-
-
-def _own_formula(op: Any, name: str, given: dict[str, Any]) -> tuple[str, list[Any]] | None:
-    if op is torch.ops.myops._evaluate.default:
-        key, operands = given["formula"], list(given["numbers"])
-        if given["lineage"] or len(given["like"]) > 1:
-            return None
-        for position, tensor in zip(given["positions"], given["tensors"], strict=True):
-            operands[position] = tensor
-        return (key if "\n" in key else _C.text_of(key.partition("@")[0])), operands
-    try:
-        text = _C.text_of(f"{op.namespace}::{name}")
-    except RuntimeError:
-        return None
-    values = values_in_signature(text, given)
-    return text, [value if isinstance(value, Tensor) else float(value) for value in values]
+    return finish(unnamed_signature("step", len(types), len(types)), results)

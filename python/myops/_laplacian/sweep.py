@@ -7,6 +7,7 @@ from typing import Any, TypeGuard
 import torch
 from torch import Tensor
 
+from myops import _C
 from myops._laplacian import composite, linear, points, pointwise
 from myops._laplacian.carried import Carried, NeedsReverseMode, Waiting
 from myops._laplacian.forward_mode import rows_by_forward_mode
@@ -144,7 +145,7 @@ class Sweep:
             return None
         return linear.rows_of_rearranged(op, name, given, lambda: self.rows_of(carriers[0]))
 
-    def _wait(self, formula: str, arguments: Sequence[Any]) -> Jet:
+    def _wait(self, formula: _C.Formula, arguments: Sequence[Any]) -> Jet:
         operands = [x.content if self._carries(x) else self.value_of(x) for x in arguments]
         with self._recording():
             return Jet(self, Waiting(formula, operands, self.weights))

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from myops._layers.shared import LinearState, checked_activation, operator_of, with_inputs
+from myops._layers.shared import LinearState, activate, checked_activation, operator_of, with_inputs
 from myops._module import Activation, Device, fill
+from myops._torch.modes import must_be_called
 
 
 def activated_linear(
@@ -51,6 +54,9 @@ class ActivatedLinear(LinearState):
 
     def forward(self, input: Tensor, other: Tensor | None = None) -> Tensor:
         """`other` is the activation's second input, if it has one."""
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only this form)
+            if must_be_called(self.activation):
+                return F.linear(activate(self.activation, input, other), self.weight, self.bias)
         op, tensors, numbers = with_inputs(self.activation._layer_call(input), input, other)
         result: Tensor = torch.ops.myops.activated_linear(
             op, tensors, numbers, self.weight, self.bias
@@ -116,6 +122,11 @@ class RBFLinear(LinearState):
         else:
             self.width = self._initial_width
         self.reset_parameters()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "width" and isinstance(value, Real):  # forward tells a number by this type.
+            value = float(value)
+        super().__setattr__(name, value)
 
     def __getattr__(self, name: str) -> Any:
         if name == "centers" and not self.learnable:

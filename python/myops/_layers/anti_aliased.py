@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from myops._layers.shared import checked_activation, operator_of, with_inputs
+from myops._layers.shared import activate, checked_activation, operator_of, with_inputs
 from myops._module import Activation
+from myops._torch.modes import must_be_called
 
 
 def anti_aliased(
@@ -39,6 +40,13 @@ class AntiAliased(torch.nn.Module):
 
     def forward(self, input: Tensor, other: Tensor | None = None) -> Tensor:
         """`other` is the activation's second input, if it has one."""
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only this form)
+            if must_be_called(self.activation):
+                up = torch.ops.myops._upsample
+                activated = activate(
+                    self.activation, up(input), None if other is None else up(other)
+                )
+                return torch.ops.myops._downsample(activated)
         op, tensors, numbers = with_inputs(self.activation._layer_call(input), input, other)
         result: Tensor = torch.ops.myops.anti_aliased(op, tensors, numbers)
         return result

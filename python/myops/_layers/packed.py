@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from myops._layers.shared import checked_activation, operator_of, with_inputs
+from myops._layers.shared import activate, checked_activation, operator_of, with_inputs
 from myops._module import Activation
+from myops._torch.modes import must_be_called
 
 
 def packed(
@@ -62,12 +63,22 @@ class Packed(torch.nn.Module):
         self.dim, self.interleaved, self.gate_first = dim, interleaved, gate_first
 
     def forward(self, input: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only this form)
+            if must_be_called(self.activation):
+                return activate(self.activation, *self._inputs_in(input))
         call = self.activation._layer_call(one_half(input, self.dim))
         op, tensors, numbers = with_inputs(call, input, None)
         result: Tensor = torch.ops.myops.packed(
             op, tensors, numbers, self.dim, self.interleaved, self.gate_first
         )
         return result
+
+    def _inputs_in(self, both: Tensor) -> tuple[Tensor, ...]:
+        dim = self.dim % both.dim()
+        parts = both.unflatten(dim, (-1, 2) if self.interleaved else (2, -1)).unbind(
+            dim + self.interleaved
+        )
+        return parts if self.gate_first else parts[::-1]
 
     def extra_repr(self) -> str:
         return f"dim={self.dim}, interleaved={self.interleaved}, gate_first={self.gate_first}"

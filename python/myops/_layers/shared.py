@@ -41,6 +41,13 @@ def with_inputs(call: LayerCall, first: Tensor, second: Tensor | None) -> LayerC
     return op, tensors, numbers
 
 
+def activate(activation: Activation, *inputs: Tensor | None) -> Tensor:
+    """For a layer whose activation has a hook. A layer never overwrites its input."""
+    first, *others = (x for x in inputs if x is not None)
+    result: Tensor = activation(first.clone() if activation.inplace else first, *others)
+    return result
+
+
 class LinearState(torch.nn.Module):
     """A weight and a bias as torch.nn.Linear keeps them."""
 

@@ -12,6 +12,7 @@ from myops._torch.aten import tensors_in
 from myops._torch.features import LOST, once_imported
 
 _CACHE_KEYS = "formulas' versions in torch.compile's cache keys"
+_SEEN_INTO = ("aten::", "prims::", "myops::", "_c10d_functional::")
 
 
 def _refuse_stale_caches(op: Any) -> None:
@@ -60,6 +61,37 @@ def fuse_where_better(rules: Mapping[Any, Callable[..., Any]]) -> None:
     once_imported("torch._inductor.decomposition", "Inductor's fusion of its operators", teach)
 
 
+def _keys_of_formulas_in(module: torch.fx.GraphModule | None) -> list[str]:
+    """All of them if it calls code that we cannot see into, such as another custom operator."""
+    keys = {key.partition("@")[0]: key for key in _C.formula_keys()}
+    graphs = (
+        [m.graph for m in module.modules() if isinstance(m, torch.fx.GraphModule)] if module else []
+    )
+    named: set[str] = set()
+    for node in (node for graph in graphs for node in graph.nodes):
+        value = node.meta.get("example_value")
+        is_opaque = node.op == "call_module" or hasattr(value, "__tensor_flatten__")
+        if node.op == "call_function":
+            packet = getattr(node.target, "overloadpacket", node.target)
+            if name := getattr(packet, "_qualified_op_name", None):
+                named.add(name.removesuffix("_"))
+                is_opaque |= name.removesuffix("_") not in keys and not name.startswith(_SEEN_INTO)
+            elif not isinstance(packet, torch._ops.HigherOrderOperator):
+                home = getattr(packet, "__module__", None) or ""
+                is_opaque |= home.partition(".")[0] not in (
+                    "torch",
+                    "_operator",
+                    "builtins",
+                    "math",
+                )
+        if is_opaque:
+            return list(keys.values())
+        # A layer takes a formula's name, and _evaluate its key.
+        texts = (text for text in (*node.args, *node.kwargs.values()) if isinstance(text, str))
+        named.update(text.partition("@")[0].removesuffix(".slope") for text in texts)
+    return [key for name, key in keys.items() if name in named]
+
+
 def _put_versions_in_cache_keys() -> None:
     """torch.compile's disk caches cannot see inside an operator, so they would outlive a formula.
 
@@ -70,9 +102,9 @@ def _put_versions_in_cache_keys() -> None:
     gather = FxGraphHashDetails.__init__
 
     @functools.wraps(gather)
-    def gather_with_versions(details: Any, *args: Any, **kwargs: Any) -> None:
-        gather(details, *args, **kwargs)
-        details.myops_versions = (BUILD["version"], _C.formula_keys())
+    def gather_with_versions(details: Any, gm: Any, *args: Any, **kwargs: Any) -> None:
+        gather(details, gm, *args, **kwargs)
+        details.myops_versions = (BUILD["version"], _keys_of_formulas_in(gm))
 
     FxGraphHashDetails.__init__ = gather_with_versions  # type: ignore[method-assign, assignment]
 

@@ -1,7 +1,8 @@
 """Tells vmap, Inductor, the ONNX exporter and DTensor about our operators. It imports none."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ Rules = Mapping[Any, Callable[..., Any]]  # By overload.
 
 LAYERS = ("activated_linear", "anti_aliased", "packed", "_laplacian_rows")
 _DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
+_BEING_DEFINED: set[str] = set()
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
@@ -72,12 +74,29 @@ def _add_pointwise(functional: list[Any], writing: list[Any]) -> None:
     once_imported("torch.distributed.tensor", "DTensor", teach_dtensor)
 
 
+@functools.cache
 def _add_operator(qualified: str) -> None:
     forms = {forms[0]: forms[1:] for forms in overloads_of(qualified).values() if forms[0]}
-    inputs = _C.read_signature(_C.text_of(qualified).splitlines()[1])[1]
+    inputs = _C.formula_of(qualified).inputs
     for op in forms:
         vmap.register(op, inputs)
     _add_pointwise(list(forms), [op for writing in forms.values() for op in writing if op])
+
+
+def _add_loaded_operator(qualified: str) -> None:
+    if qualified not in _BEING_DEFINED:
+        _add_operator(qualified)
+
+
+@contextlib.contextmanager
+def adding(qualified: str) -> Iterator[None]:
+    """Adds the operator's rules afterwards. While its library loads, an error would be lost."""
+    _BEING_DEFINED.add(qualified)
+    try:
+        yield
+    finally:
+        _BEING_DEFINED.discard(qualified)
+    _add_operator(qualified)
 
 
 _OPS = torch.ops.myops
@@ -88,4 +107,4 @@ add_decompositions(
 )
 add_export_rules(add_decompositions([getattr(_OPS, name).default for name in LAYERS]))
 inductor.call_kernels_of([getattr(_OPS, f"_{name.strip('_')}_backward").default for name in LAYERS])
-_C.for_each_operator(_add_operator)  # Those of libraries too, whenever they are loaded.
+_C.for_each_operator(_add_loaded_operator)  # Those of libraries too, whenever they are loaded.

@@ -25,6 +25,11 @@ def is_in_autograd_function() -> bool:
 def does_more_than_forward(module: torch.nn.Module) -> bool:
     return (
         type(module).__call__ is not torch.nn.Module.__call__
-        or any(map(vars(module).get, HOOKS))
+        or any(len(getattr(module, hooks)) > 0 for hooks in HOOKS)
         or bool(modules._has_any_global_hook())
     )
+
+
+def must_be_called(module: torch.nn.Module) -> bool:
+    """Whether computing its class's formula in its place could give something else."""
+    return does_more_than_forward(module) or "forward" in vars(module)

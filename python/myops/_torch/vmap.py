@@ -12,6 +12,7 @@ from torch import Tensor
 _EVALUATE = torch.ops.myops._evaluate.default
 
 
+@functools.cache  # A definition that was interrupted may come again.
 def register(op: Any, inputs: int) -> None:
     torch.library.register_vmap(op, functools.partial(_batch_operator, op, inputs))
 

@@ -75,11 +75,11 @@ class BackwardTracer:
 
         with aten.untraced():
             incoming = torch.ones(result.shape, dtype=result.dtype, requires_grad=True).clone()
-            samples.add(incoming, graph.leaf("incoming"), positions).memory.mask = memory.mask
+            samples.add(incoming, graph.step("incoming"), positions).memory.mask = memory.mask
             saved = context.saved_tensors
         for tensor in saved:
             if tensor is not None and tensor.grad_fn is context:
-                samples.bind(tensor, Variable(memory, graph.leaf("own_result"), memory.version))
+                samples.bind(tensor, Variable(memory, graph.step("own_result"), memory.version))
         given: list[Tensor | None] = [None] * aten.result_count(context)
         given[result.output_nr] = incoming
         has_backward = function.backward is not torch.autograd.Function.backward

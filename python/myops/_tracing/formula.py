@@ -1,14 +1,13 @@
 """Traces a function for every type and for two sizes, and makes one graph of the traces."""
 
-import functools
-import math
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from myops._tracing.errors import FormulaError, Place, origin_of, refusal
-from myops._tracing.graph import Graph, Node
+from myops._tracing.graph import CASTS, Graph, Node
+from myops._tracing.sizes import refusal_of_size
 from myops._tracing.trace import trace
 
 Shape = tuple[int, ...]
@@ -16,62 +15,72 @@ Shape = tuple[int, ...]
 # A function may expect a certain rank. No size occurs in both rows.
 _SHAPES: list[Shape] = [(2, 4, 8), (4, 8), (2, 4, 6, 8), (8,)]
 _OTHER_SHAPES: list[Shape] = [(3, 5), (3, 5, 7, 9), (5,), (3, 5, 7)]
-# In the order of ElementType in csrc/runtime/element.h.
+# In the order of ElementType in csrc/formula/element.h.
 _TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 
-class _Differ(Exception):
+class Differ(Exception):
     def __init__(self, place: Place | None) -> None:
         self.place = place
 
 
 def _merge(results: Sequence[Node], constant: Callable[[Graph, Sequence[Node]], Node]) -> Node:
-    """Walks traces in step. `constant` merges the constants that stand in the same place."""
+    """Walks traces in step. `constant` merges the constants that stand in the same place.
+
+    Casts differ with the type, and the last trace's are kept.
+    """
     graph = Graph()
     merged: dict[tuple[Node, ...], Node] = {}
     path = [(tuple(results), results[0].place)]
     while path:
-        nodes, reader = path[-1]
+        given, reader = path[-1]
+        nodes, last = tuple(node.uncast for node in given), given[-1]
         first = nodes[0]
-        if len({(node.operation, len(node.operands)) for node in nodes}) > 1:
-            raise _Differ(first.place if first.operands else reader)
+        if len({(node.operation, len(node.operands), node.zero_absorbs) for node in nodes}) > 1:
+            raise Differ(first.place if first.operands else reader)
         operands = list(zip(*(node.operands for node in nodes), strict=True))
+        if last.operation in CASTS:
+            operands = [(*given[:-1], last.operands[0])] * len(last.operands)
         if unmerged := [group for group in operands if group not in merged]:
             path.append((unmerged[0], first.place))
             continue
-        if first.operation == "constant":
+        if last.operation == "constant":
             graph.place = reader
-            merged[nodes] = constant(graph, nodes)
-        elif any(node.number != first.number for node in nodes):
-            raise _Differ(reader)
-        elif operands:
-            merged[nodes] = graph.add(first.operation, *map(merged.__getitem__, operands))
+            merged[given] = constant(graph, nodes)
+        elif last.operation not in CASTS and any(node.number != first.number for node in nodes):
+            raise Differ(reader)
         else:
-            merged[nodes] = graph.leaf(first.operation, first.number)
+            read = [merged[group] for group in operands]
+            merged[given] = graph.step(last.operation, read, last.number, last.zero_absorbs)
+        if last in last.graph.exact:
+            graph.exact.add(merged[given])
         path.pop()
     return merged[tuple(results)]
 
 
+def merge_equal(results: Sequence[Node]) -> None:
+    """Raises Differ unless the traces are the same."""
+    _merge(results, _the_same)
+
+
 def _the_same(graph: Graph, nodes: Sequence[Node]) -> Node:
     if len({repr(node.number) for node in nodes}) > 1:
-        raise _Differ(graph.place)
-    return graph.leaf("constant", nodes[0].number)
+        raise Differ(graph.place)
+    return graph.node(nodes[0].number)
 
 
 def _for_each_type(graph: Graph, nodes: Sequence[Node]) -> Node:
     """A constant that was only rounded to each type keeps its float64 value."""
-    values = [node.number for node in nodes if node.number is not None]
+    values = [node.number for node in nodes]
     exact = values[_TYPES.index(torch.float64)]
 
     def is_rounded(value: float, dtype: torch.dtype) -> bool:
         rounded = torch.tensor(exact, dtype=torch.float64, device="cpu").to(dtype).item()
-        return repr(value) in (repr(exact), repr(rounded)) or math.isclose(
-            value, exact, rel_tol=4 * torch.finfo(dtype).eps
-        )
+        return repr(value) in (repr(exact), repr(rounded))
 
     if all(map(is_rounded, values, _TYPES)):
         return graph.node(exact)
-    index = graph.leaf("type_index")
+    index = graph.step("type_index")
     return (index < 2).where((index < 1).where(*values[:2]), (index < 3).where(*values[2:]))
 
 
@@ -103,10 +112,9 @@ def trace_formula(
         )
 
     result, shape = run(_SHAPES)
-    merge_equal = functools.partial(_merge, constant=_the_same)
     try:
         merge_equal([result, run([shape])[0]])
-    except _Differ as differ:
+    except Differ as differ:
         raise refusal(
             "it gives other results on each call, so it is random or has state",
             "Compute such numbers outside, and pass them as an argument",
@@ -114,12 +122,8 @@ def trace_formula(
         ) from None
     try:
         merge_equal([result, run(_OTHER_SHAPES)[0]])
-    except _Differ as differ:
-        raise refusal(
-            "a value depends on a tensor's size, and a formula sees one element at a time",
-            "Pass the size as a parameter",
-            differ.place,
-        ) from None
+    except Differ as differ:
+        raise refusal_of_size(differ.place) from None
 
     traces: list[Node] = []
     for dtype in _TYPES:
@@ -129,7 +133,7 @@ def trace_formula(
             traces.append(traces[0] if traces else result)
     try:
         return _merge(traces, _for_each_type), shape
-    except _Differ as differ:
+    except Differ as differ:
         raise refusal(
             "its steps depend on the tensors' type",
             "Write one formula for all types, or define one for each",

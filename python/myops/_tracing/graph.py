@@ -1,16 +1,19 @@
-"""A formula's graph as Python builds it. csrc/formula/text.h describes the text that it becomes."""
+"""A formula's graph as Python builds it: a Recording, with the user's line for each step."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
+
+import torch
 
 from myops import _C
 from myops._tracing.errors import Place
 
 Operand: TypeAlias = "Node | float"
 
-_CONDITIONS = {"less", "less_equal", "equal", "and", "or", "not"}
+CASTS = ("narrow", "cast", "widen")
 _PLACEHOLDERS = {"incoming", "own_result"}
+_OF_PRIMITIVE = ("n", "n")
 
 
 def _binary(operation: str, reflected: bool = False) -> Callable[["Node", Operand], "Node"]:
@@ -24,10 +27,16 @@ class Node:
     """One step. Arithmetic and comparisons on nodes add more."""
 
     def __init__(
-        self, graph: "Graph", operation: str, operands: tuple["Node", ...], number: float | None
+        self,
+        graph: "Graph",
+        operation: str,
+        operands: tuple["Node", ...],
+        number: float,
+        absorbs: bool,
     ) -> None:
         self.graph, self.operation, self.operands = graph, operation, operands
         self.number = number  # A constant, or an argument's position.
+        self.zero_absorbs = absorbs
         self.index: int = len(graph.nodes)
         self.place: Place | None = graph.place
         # A route closes its own rule.
@@ -36,18 +45,24 @@ class Node:
 
     @property
     def is_condition(self) -> bool:
-        return self.operation in _CONDITIONS
+        return _C.OPERATIONS.get(self.operation, _OF_PRIMITIVE)[1] == "c"
+
+    @property
+    def uncast(self) -> "Node":
+        """Rules decide by this, so that a trace has the same steps for every type."""
+        return self.operands[0].uncast if self.operation in CASTS else self
 
     @property
     def constant(self) -> float | None:
-        return self.number if self.operation == "constant" else None
+        return self.uncast.number if self.uncast.operation == "constant" else None
 
     def as_number(self) -> "Node":
         return self.where(1.0, 0.0) if self.is_condition else self
 
     def as_condition(self) -> "Node":
-        if self.operation == "where" and [n.constant for n in self.operands[:2]] == [1, 0]:
-            return self.operands[2]
+        plain = self.uncast
+        if plain.operation == "where" and [n.constant for n in plain.operands[:2]] == [1, 0]:
+            return plain.operands[2]
         return self if self.is_condition else ~self.eq(0.0)
 
     def apply(self, primitive: str) -> "Node":
@@ -57,7 +72,7 @@ class Node:
         return self.graph.add("where", chosen, otherwise, self)
 
     def detach(self) -> "Node":
-        is_fixed = self.is_condition or self.operation in ("constant", "stop_gradient")
+        is_fixed = self.is_condition or self.uncast.operation in ("constant", "stop_gradient")
         return self if is_fixed else self.graph.add("stop_gradient", self)
 
     def with_gradients(self, routes: Iterable[tuple["Node", "Node"]]) -> "Node":
@@ -88,73 +103,98 @@ class Node:
 
 class Graph:
     def __init__(self) -> None:
-        self.nodes: dict[tuple[object, ...], Node] = {}
+        self.recording = _C.Recording()
+        self.nodes: list[Node] = []
         self.place: Place | None = None  # The user's line, for the nodes that are added now.
+        # These must have eager's bits, so the roundings that lead to them stay. See rounding.py.
+        self.exact: set[Node] = set()
 
-    def leaf(self, operation: str, number: float | None = None) -> Node:
-        return self._node(operation, (), number)
+    def step(
+        self,
+        operation: str,
+        operands: Sequence[Node] = (),
+        number: float = 0,
+        absorbs: bool = False,
+    ) -> Node:
+        """Just as it is given."""
+        index = self.recording.add(operation, [node.index for node in operands], number, absorbs)
+        if index == len(self.nodes):
+            self.nodes.append(Node(self, operation, tuple(operands), number, absorbs))
+        return self.nodes[index]
+
+    def argument(self, position: int) -> Node:
+        return self.step("argument", number=position)
 
     def node(self, operand: Operand) -> Node:
-        return operand if isinstance(operand, Node) else self.leaf("constant", float(operand))
+        return (
+            operand if isinstance(operand, Node) else self.step("constant", number=float(operand))
+        )
 
     def add(self, operation: str, *operands: Operand) -> Node:
         """Turns conditions into numbers, and numbers into conditions, as the operation needs."""
-        nodes = [self.node(operand) for operand in operands]
-        for i, node in enumerate(nodes):
-            wants_condition = operation in ("and", "or", "not") or (operation, i) == ("where", 2)
-            nodes[i] = node.as_condition() if wants_condition else node.as_number()
+        kinds = _C.OPERATIONS.get(operation, _OF_PRIMITIVE)[0]
+        nodes = [
+            node.as_condition() if kind == "c" else node.as_number()
+            for node, kind in zip(map(self.node, operands), kinds, strict=False)
+        ]
         if operation == "divide" and (divisor := nodes[1].constant):
             mantissa, exponent = math.frexp(divisor)
             if abs(mantissa) == 0.5 and abs(exponent) < 100:  # Its reciprocal is exact.
                 return nodes[0] * (1 / divisor)
-        return self._node(operation, tuple(nodes), None)
+        return self.step(operation, nodes)
 
-    def _node(self, operation: str, operands: tuple[Node, ...], number: float | None) -> Node:
-        key = (operation, repr(number), *operands)  # The text tells 0.0 from -0.0.
-        if key not in self.nodes:
-            self.nodes[key] = Node(self, operation, operands, number)
-        return self.nodes[key]
-
-    def inline(self, text: str, arguments: Sequence[Operand]) -> list[Node]:
-        """Adds the steps of a formula's canonical text, and returns its results."""
-        *lines, results = (line.split() for line in text.splitlines()[2:])
+    def inline(
+        self, formula: _C.Formula, arguments: Sequence[Operand], keeps_limits: bool = True
+    ) -> list[Node]:
+        """Adds a formula's steps, and returns its results. They keep their own zero_absorbs."""
         nodes: list[Node] = []
-        for operation, *words in lines:
+        for operation, operands, number, absorbs in formula.steps:
             if operation == "argument":
-                nodes.append(self.node(arguments[int(words[0])]).as_number())
-            elif operation == "constant":
-                nodes.append(self.node(float(words[0])))
-            elif operation != "zero_absorbs":
-                nodes.append(self._node(operation, tuple(nodes[int(w)] for w in words), None))
-        return [nodes[int(word)] for word in results[1:]]
+                nodes.append(self.node(arguments[int(number)]).as_number())
+            else:
+                read = [nodes[operand] for operand in operands]
+                nodes.append(self.step(operation, read, number, absorbs and keeps_limits))
+                if operation in ("narrow", "cast"):
+                    self.exact.add(nodes[-1])
+        return [nodes[result] for result in formula.results]
 
 
-def leading_to(results: Sequence[Node]) -> Iterator[Node]:
+def leading_to(
+    results: Iterable[Node], operands_of: Callable[[Node], Sequence[Node]] = lambda n: n.operands
+) -> Iterator[Node]:
     """In the order they were made."""
-    needed, unvisited = set(results), list(results)
+    needed = set(results)
+    unvisited = list(needed)
     while unvisited:
-        unvisited += (fresh := set(unvisited.pop().operands) - needed)
+        unvisited += (fresh := set(operands_of(unvisited.pop())) - needed)
         needed |= fresh
     return iter(sorted(needed, key=lambda node: node.index))
 
 
-def to_text(signature: str, zero_absorbs: bool, results: Sequence[Node]) -> str:
-    lines = ["myops formula 1", signature, *["zero_absorbs"] * zero_absorbs]
-    numbers: dict[Node, str] = {}
-    for node in leading_to(results):
-        words = [numbers[operand] for operand in node.operands]
-        if node.number is not None:
-            words.append(repr(node.number))
-        numbers[node] = str(len(numbers))
-        lines.append(" ".join([node.operation, *words]))
-    return "\n".join([*lines, " ".join(["results", *map(numbers.__getitem__, results)]), ""])
+def unnamed_signature(name: str, inputs: int, count: int) -> str:
+    names = [f"a{position}" for position in range(count)]
+    groups = (", ".join(group) for group in (names[:inputs], names[inputs:]) if group)
+    return f"{name}({'; '.join(groups)})"
 
 
-def values_in_signature(text: str, given: dict[str, Any]) -> list[Any]:
-    """A value for each of a formula's arguments, from those of any overload of its operator."""
+def formula_called_by(
+    op: Any, name: str, given: dict[str, Any]
+) -> tuple[_C.Formula, list[Any]] | None:
+    """If an operator gives a formula's one value: that formula, and its arguments' values."""
+    if op is torch.ops.myops._evaluate.default:
+        if given["lineage"] or len(given["like"]) > 1:
+            return None
+        listed = list(given["numbers"])
+        for position, tensor in zip(given["positions"], given["tensors"], strict=True):
+            listed[position] = tensor
+        return _C.Formula.find(given["formula"]), listed
+    if (
+        formula := _C.Formula.named(f"{op.namespace}::{name}")
+    ) is None or torch.Tag.pointwise not in op.tags:
+        return None
     values: dict[str, Any] = {}
-    arguments = _C.read_signature(text.splitlines()[1])[2]
+    arguments = _C.read_signature(formula.signature)[2]
     for (argument, default), value in zip(arguments, given.values(), strict=False):
         value = given.get(f"{argument}_value") if value is None else value
         values[argument] = values[default] if value is None else value
-    return list(values.values())
+    return formula, list(values.values())

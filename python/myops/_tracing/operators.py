@@ -6,11 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from myops import _C
 from myops._torch import aten
-from myops._tracing import rules
+from myops._tracing import rounding, rules
 from myops._tracing.errors import FormulaError, refusal
-from myops._tracing.graph import Node, values_in_signature
+from myops._tracing.graph import Node, formula_called_by
 from myops._tracing.samples import Samples
 
 MAX_OPERATIONS = 2000
@@ -176,22 +175,24 @@ class OperatorTracer(aten.DispatchMode):
             (value,) = [
                 given[k] for k in ("fill_value", "value", "s", "src", "self") if k in given
             ][:1]
-            return self.operand(value), aten.tensors_in(value)
+            read = aten.tensors_in(value)
+            return self._read(value, name, given, read), read
         read = aten.tensors_in(given)
         if op.namespace != "aten":
-            return self._inline(op, name, given), read
+            return self._inline(op, name, given, read), read
         if name == "nan_to_num":
             largest = torch.finfo(read[0].dtype).max if read[0].is_floating_point() else 0.0
             pairs = zip(("nan", "posinf", "neginf"), (0.0, largest, -largest), strict=True)
             numbers = [self.operand(n if given[key] is None else given[key]) for key, n in pairs]
-            return rules.nan_to_num(self.operand(read[0]), *numbers), read
+            return rules.nan_to_num(self._read(read[0], name, given, read), *numbers), read
         rule = rules.RULES.get(name)
         if name in rules.BITWISE and all(tensor.dtype == torch.bool for tensor in read):
             rule = rules.BITWISE[name]
         if rule is None:
             return None, read
         operands = [
-            v if k in ("decimals", "training") else self.operand(v) for k, v in given.items()
+            v if k in ("decimals", "training") else self._read(v, name, given, read)
+            for k, v in given.items()
         ]
         return rule(*operands), read[:1] if name.startswith("rrelu") else read
 
@@ -207,21 +208,33 @@ class OperatorTracer(aten.DispatchMode):
             return self.stand_ins[value]
         return self.graph.node(value) if isinstance(value, (int, float)) else value
 
-    def _inline(self, op: Any, name: str, given: dict[str, Any]) -> Node:
-        """One of myops's own operators."""
-        if (op.namespace, name) == ("myops", "_evaluate") and not given["lineage"]:
-            text, values = given["formula"], list(given["numbers"])
-            for position, tensor in zip(given["positions"], given["tensors"], strict=True):
-                values[position] = tensor
-            if len(given["like"]) == 1 and "\n" in text:
-                return self.graph.inline(_C.canonical_text(text), list(map(self.operand, values)))[
-                    0
-                ]
-        if not any(key.startswith(f"{op.namespace}::{name}@") for key in _C.formula_keys()):
+    def _read(self, value: Any, name: str, given: dict[str, Any], read: list[Tensor]) -> Any:
+        """An operator's operand, with a mark if eager has rounded it to 16 bits."""
+        node = self.operand(value)
+        if isinstance(node, Node):
+            node = rounding.as_read(node, value, name, read)
+            # The steps inside a decomposition are not the user's.
+            if rounding.is_discontinuous(self.call if self._depth else name, given):
+                self.graph.exact.add(node)
+        return node
+
+    def cast_parameter(self, parameter: Tensor) -> Tensor:
+        """Its sample has the type already, but a real parameter may be wider."""
+        with aten.without_function_modes():
+            copy = parameter.clone()
+        if copy.dtype in rounding.TYPES:
+            variable = self.samples.variable_of(copy)
+            variable.node = variable.memory.node = variable.node.apply("cast")
+        return copy
+
+    def _inline(self, op: Any, name: str, given: dict[str, Any], read: list[Tensor]) -> Node:
+        """One of myops's own operators. Its comparisons take their operands to be eager's."""
+        if (found := formula_called_by(op, name, given)) is None:
             raise self._unsupported()
-        text = _C.text_of(f"{op.namespace}::{name}")
-        values = values_in_signature(text, given)
-        return self.graph.inline(text, list(map(self.operand, values)))[0]
+        arguments = [self._read(value, name, given, read) for value in found[1]]
+        if op.namespace != "myops" or name == "_evaluate":
+            self.graph.exact.update(arguments)
+        return self.graph.inline(found[0], arguments)[0]
 
     def _decompose(self, op: Any, name: str, given: dict[str, Any], written: Tensor | None) -> Any:
         if name in _REDUCTIONS:
@@ -311,14 +324,25 @@ class OperatorTracer(aten.DispatchMode):
         return True
 
     def _as_type(self, node: Node, result: Tensor, read: list[Tensor]) -> Node:
-        """Everything is computed in one floating type, so a wider or equal one changes nothing."""
+        """Everything is computed in one floating type, so a cast leaves at most a mark."""
         dtype = result.dtype
+        from_floats = any(tensor.is_floating_point() for tensor in read)
+        if from_floats and not dtype.is_floating_point and not node.is_condition:
+            self.graph.exact.add(node)
         if dtype == torch.bool:
             return node.as_condition()
-        if dtype in (self.dtype, torch.float32, torch.float64) or node.is_condition:
+        is_widened = dtype == torch.float64 != self.dtype and node.constant is None
+        if is_widened and (result.dim() > 0 or self.call in ("double", "to", "type")):
+            return node.apply("widen")
+        if node.is_condition or dtype in (torch.float32, torch.float64):
             return node.as_number()
+        if dtype == self.dtype:
+            is_cast = any(
+                t.is_floating_point() and t.dtype != dtype and t.dim() >= min(result.dim(), 1)
+                for t in read
+            )
+            return node.apply("cast") if is_cast else node
         if dtype in (torch.int32, torch.int64):
-            from_floats = any(tensor.is_floating_point() for tensor in read)
             return (rules.RULES["trunc"](node) if from_floats else node).detach()
         if dtype.is_complex:
             raise refusal(f"{self.call} makes complex numbers", "A formula takes real numbers")

@@ -34,7 +34,7 @@ def _primitive(name: str) -> Rule:
 
 
 def _catalogue(name: str, x: Node) -> Node:
-    return x.graph.inline(_C.text_of(f"myops::{name}"), [x])[0]
+    return x.graph.inline(_C.formula_of(f"myops::{name}"), [x], keeps_limits=False)[0]
 
 
 @functools.cache
@@ -55,7 +55,7 @@ def slopes_at_kinks() -> dict[str, float]:
 
 
 for _name in (
-    *("abs", "floor", "sqrt", "exp2", "expm1", "log", "log2", "log10", "log1p", "sigmoid"),
+    *("abs", "floor", "sqrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sigmoid"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh"),
     *("atanh", "erf", "erfc", "erfinv"),
 ):
@@ -195,7 +195,8 @@ def _pow(base: Node, exponent: Node) -> Node:
 
 def _whole_power(x: Node, power: int) -> Node:
     if power <= 0:
-        return 1.0 / _whole_power(x, -power) if power else x.graph.node(1.0)
+        # The slope of 1 / x^n would overflow, and make a NaN, long before this one is too small.
+        return _whole_power(1.0 / x, -power) if power else x.graph.node(1.0)
     if power % 2 == 1:
         return x if power == 1 else _whole_power(x, power - 1) * x
     root = _whole_power(x, power // 2)
@@ -212,15 +213,14 @@ def _as_product(x: Node) -> tuple[float, dict[Node, int]]:
         if node.operation in ("multiply", "divide"):
             second = power if node.operation == "multiply" else -power
             unvisited += [(node.operands[1], second), (node.operands[0], power)]
-        elif node.constant:
+        elif node.operation == "constant" and node.constant:
             coefficient = coefficient * node.constant if power > 0 else coefficient / node.constant
         else:
             powers[node] = powers.get(node, 0) + power
     return 1.0, {x: 1}
 
 
-@_rule
-def _exp(x: Node) -> Node:
+def exp_or_bell(x: Node) -> Node:
     """However a Gaussian is written, it gets the primitive that is made for it."""
     coefficient, powers = _as_product(x)
     if not (-1e30 < coefficient < -1e-30 and all(abs(n) in (2, 4) for n in powers.values())):

@@ -38,7 +38,7 @@ class Variable:
         """A write that autograd did not see changes the value, and not where the gradient goes."""
         if self.version != self.memory.version:
             has_gradient = self.node.detach() is not self.node
-            routes = [(self.node, self.node.graph.leaf("incoming"))] if has_gradient else []
+            routes = [(self.node, self.node.graph.step("incoming"))] if has_gradient else []
             self.node, self.version = self.memory.node.with_gradients(routes), self.memory.version
         return self.node
 

@@ -17,6 +17,7 @@ from myops._tracing.operators import NeedsNumber, OperatorTracer
 from myops._tracing.samples import Samples, Variable
 
 _AUTOGRAD = {"backward", "grad", "register_hook", "requires_grad_", "retain_grad"}
+_CASTS = {"to", "type", "type_as"}
 _ESCAPES = {
     *("item", "tolist", "numpy", "data_ptr", "__array__", "__dlpack__"),
     *("__bool__", "__float__", "__int__", "__index__", "__complex__"),
@@ -57,9 +58,12 @@ class CallTracer(TorchFunctionMode):
         if is_escape and self.samples.variable_of(args[0]).memory.node.constant is None:
             raise self._escaped()
         try:
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
         except NeedsNumber:
             return self._with_stand_ins(function, args, kwargs)
+        if is_on_sample and name in _CASTS and result is args[0] and result.dim() == 0:
+            return self.operators.cast_parameter(result)
+        return result
 
     def _set_data(self, tensor: Tensor, value: Tensor) -> None:
         """The value changes, and the gradient goes where it went."""
@@ -156,7 +160,7 @@ def _trace(
             )
             # A clone is no leaf, so the function may write to it.
             sample = arguments[position] = argument.requires_grad_(is_watched).clone()
-            node = graph.leaf("argument", position)
+            node = graph.argument(position)
             node = node.as_condition() if sample.dtype == torch.bool else node
             samples.add(sample, node, positions if position < len(inputs) else None)
         with operators:

@@ -1,6 +1,6 @@
 #include <ATen/ops/empty_strided.h>
 #include <ATen/ops/scalar_tensor.h>
-#include <myops/pointwise/execution/backend.h>
+#include <myops/pointwise/execution/compute.h>
 #include <myops/pointwise/execution/decompose.h>
 #include <myops/pointwise/execution/jit.h>
 #include <myops/pointwise/execution/job.h>
@@ -28,15 +28,15 @@ at::Tensor make_empty(const Layout<c10::SymInt>& layout, at::ScalarType type, c1
 
 template <class Size>
 bool is_summed(const Pass& pass, int result, const Layout<Size>& layout) {
-  return pass.like[result] >= 0 &&
-         !has_shape(pass.arguments[pass.like[result]].tensor, layout.sizes);
+  return pass.result_specs[result] >= 0 &&
+         !has_shape(pass.arguments[pass.result_specs[result]].tensor, layout.sizes);
 }
 
 // Only CUDA's sums can be finished in 16 bits.
-at::ScalarType type_for_loops(const Pass& pass, int result, bool summed, Backend backend) {
+at::ScalarType type_for_loops(const Pass& pass, int result, bool summed, Target target) {
   const bool is_writable =
-      pass.type_of_result(result) == pass.dtype && (!summed || backend == Backend::cuda);
-  return is_writable ? pass.dtype : compute_type(pass.dtype);
+      pass.type_of_result(result) == pass.stored_type() && (!summed || target == Target::cuda);
+  return is_writable ? pass.dtype : pass.computed_type();
 }
 
 // A result that needs no sum is laid out as the value is. One that does is contiguous.
@@ -44,12 +44,12 @@ template <class Size>
 at::Tensor make_result(const Pass& pass, int result, const Layout<Size>& layout, c10::Device device,
                        at::ScalarType type) {
   if (!is_summed(pass, result, layout)) return make_empty(layout, type, device);
-  const at::Tensor& argument = pass.arguments[pass.like[result]].tensor;
+  const at::Tensor& argument = pass.arguments[pass.result_specs[result]].tensor;
   return argument.new_empty_symint(argument.sym_sizes(), at::device(device).dtype(type));
 }
 
 // Each of `results` is either written, or replaced by a tensor of the same strides.
-void fill(Backend backend, const Pass& pass, const Layout<int64_t>& layout, c10::Device device,
+void fill(Target target, const Pass& pass, const Layout<int64_t>& layout, c10::Device device,
           Tensors& results, c10::function_ref<bool(int)> may_replace) {
   if (c10::multiply_integers(layout.sizes) == 0) {
     for (const at::Tensor& result : results) {
@@ -58,13 +58,12 @@ void fill(Backend backend, const Pass& pass, const Layout<int64_t>& layout, c10:
     return;
   }
   const bool is_float = is_supported_float(pass.dtype);
-  if (is_float && run_fused(pass, layout, results, device, backend == Backend::cuda)) return;
+  if (is_float && run_fused(pass, layout, results, device, target == Target::cuda)) return;
   Tensors computed;
-  if (is_float && backend == Backend::cuda) computed = run_jit(pass, layout, results, device);
-  for (int r = 0; r < std::ssize(computed); ++r)
-    computed[r] = shaped_as_result(pass, r, computed[r]);
-  if (computed.empty()) computed = decompose(without_copies(pass, device), device);
+  if (is_float && target == Target::cuda) computed = run_jit(pass, layout, results, device);
+  if (computed.empty()) computed = decompose_unsummed(without_copies(pass, device), device);
   for (int r = 0; r < std::ssize(results); ++r) {
+    computed[r] = summed_as_result(pass, r, computed[r]).to(results[r].scalar_type());
     if (may_replace(r) && computed[r].strides() == results[r].strides()) {
       results[r] = computed[r];
     } else if (!computed[r].is_same(results[r])) {
@@ -78,7 +77,7 @@ void fill(Backend backend, const Pass& pass, const Layout<int64_t>& layout, c10:
 c10::Device common_device(const Pass& pass) {
   std::optional<c10::Device> device;
   int owner = 0;
-  const Formula& formula = pass.formula();
+  const Formula& formula = *pass.formula;
   pass.for_each_tensor([&](int position, const at::Tensor& tensor) {
     if (tensor.is_cpu() && tensor.dim() == 0) return;
     if (!device) std::tie(device, owner) = std::pair(tensor.device(), position);
@@ -89,19 +88,19 @@ c10::Device common_device(const Pass& pass) {
   return device.value_or(at::kCPU);
 }
 
-Tensors compute(Backend backend, const Pass& pass, at::TensorList into) {
+Tensors compute(Target target, const Pass& pass, at::TensorList into) {
   const c10::Device device = common_device(pass);
-  const Definition* definition = pass.formula().definition;
-  if (backend == Backend::cuda && definition != nullptr && definition->cuda == nullptr &&
-      !built_with_cuda() && nvrtc::jiterator_for(device) == nullptr) {
-    fail_without_cuda(pass.formula().op);
+  if (target == Target::cuda && pass.formula->definition != nullptr && !built_with_cuda() &&
+      nvrtc::jiterator_for(device) == nullptr &&
+      std::ranges::none_of(pass.formula->compiled_routines(), &CompiledRoutine::cuda)) {
+    fail_without_cuda(pass.formula->op);
   }
   const int count = pass.routine->result_count();
   const auto is_given = [&](int r) { return r < std::ssize(into) && into[r].defined(); };
   Tensors results;
-  if (backend == Backend::decomposed) {
+  if (target == Target::decomposed) {
     results = decompose(pass, device);
-  } else if (backend == Backend::meta) {
+  } else if (target == Target::meta) {
     const Layout<c10::SymInt> layout(pass);
     for (int r = 0; r < count; ++r) {
       results.push_back(is_given(r) ? into[r]
@@ -111,12 +110,14 @@ Tensors compute(Backend backend, const Pass& pass, at::TensorList into) {
     const Layout<int64_t> layout(pass);
     for (int r = 0; r < count; ++r) {
       const bool summed = is_summed(pass, r, layout);
-      const at::ScalarType type = type_for_loops(pass, r, summed, backend);
+      const bool is_wide = is_given(r) && into[r].scalar_type() == pass.computed_type();
+      const at::ScalarType type =
+          is_wide ? into[r].scalar_type() : type_for_loops(pass, r, summed, target);
       const bool is_direct =
           is_given(r) && into[r].scalar_type() == type && (!summed || into[r].is_contiguous());
       results.push_back(is_direct ? into[r] : make_result(pass, r, layout, device, type));
     }
-    fill(backend, pass, layout, device, results, [&](int r) { return !is_given(r); });
+    fill(target, pass, layout, device, results, [&](int r) { return !is_given(r); });
   }
   for (int r = 0; r < count; ++r) {
     if (is_given(r)) {

@@ -1,4 +1,4 @@
-"""A module's forward as a kernel, with the guards that say which calls it is right for."""
+"""A module's forward as a fused call, with the guards that say which calls it is right for."""
 
 import itertools
 import threading
@@ -13,22 +13,22 @@ from torch.nn import Module
 
 from myops._fusion.effects import forbidding_side_effects
 from myops._fusion.example import Example, axis_order, example_of
-from myops._fusion.kernel import Kernel, Recipe
+from myops._fusion.fused_call import FusedCall, Recipe
 from myops._fusion.recording import Piece, record
-from myops._fusion.sizes import SizeWatcher
 from myops._fusion.trial import formula_type, try_out
 from myops._fusion.watching import CONSTANTS, PLAIN_TENSORS, Guard, Watcher
 from myops._tracing.errors import FormulaError
+from myops._tracing.sizes import SizeWatcher
 
 
 @dataclass
-class Plan:
+class Variant:
     """Sizes that the module knows are traced as they are. Any other stands for all others."""
 
     known_sizes: frozenset[int]
     call: object
     guards: list[Guard] = field(default_factory=list)
-    kernel: Kernel | None = None  # Without one, the original forward runs.
+    fused_call: FusedCall | None = None  # Without one, the original forward runs.
     container: type | None = None  # Of its results, if it does not return just a tensor.
     obstacle: str = ""
 
@@ -76,16 +76,16 @@ def sizes_known_to(module: Module) -> frozenset[int]:
     )
 
 
-def make_plan(
+def make_variant(
     module: Module,
     forward: Callable[..., Any],
     values: Sequence[Any],
     keywords: Sequence[str],
     compile: bool,
-) -> Plan:
+) -> Variant:
     """`values` are a call's arguments, the last of which go by `keywords`."""
     known = sizes_known_to(module)
-    plan = Plan(known, describe_call(values, keywords, known))
+    variant = Variant(known, describe_call(values, keywords, known))
     has_gradients = torch.is_grad_enabled()
     tensors = [value for value in values if isinstance(value, Tensor)]
     autocast = _autocast_of(tensors)
@@ -102,7 +102,7 @@ def make_plan(
             samples = map(admit, examples)
             given = [next(samples) if isinstance(value, Tensor) else value for value in values]
             count, watcher = len(values) - len(keywords), Watcher(admit)
-            plan.guards = watcher.guards
+            variant.guards = watcher.guards
             with (
                 torch.set_grad_enabled(has_gradients),
                 torch.autocast("cpu", autocast, enabled=bool(autocast), cache_enabled=False),
@@ -111,8 +111,8 @@ def make_plan(
                 named = dict(zip(keywords, given[count:], strict=True))
                 returned = forward(watcher.watch(module), *given[:count], **named)
             watcher.check_containers()
-            plan.container = type(returned) if type(returned) in (tuple, list) else None
-            return list(returned) if plan.container else [returned]
+            variant.container = type(returned) if type(returned) in (tuple, list) else None
+            return list(returned) if variant.container else [returned]
 
         return piece
 
@@ -138,12 +138,12 @@ def make_plan(
     try:
         recipe = _in_a_fresh_thread(trace)
     except FormulaError as error:
-        plan.obstacle = error.reason or str(error)
+        variant.obstacle = error.reason or str(error)
     except Exception as error:  # The original forward will raise it, if it is real.
-        plan.obstacle = f"it fails on sample tensors: {error}".splitlines()[0]
+        variant.obstacle = f"it fails on sample tensors: {error}".splitlines()[0]
     else:
-        plan.kernel = Kernel(recipe, compile)
-    return plan
+        variant.fused_call = FusedCall(recipe, compile)
+    return variant
 
 
 def _in_a_fresh_thread(work: Callable[[], Recipe]) -> Recipe:

@@ -9,44 +9,44 @@ namespace myops::formula {
 
 // A step's value, or its negative, wherever both conditions hold, and zero elsewhere. The select
 // waits until the end, so a branch of `where` that is not taken cannot turn 0 * inf into NaN.
-struct Change {
+struct Differential {
   int value = -1;  // -1: zero everywhere.
   bool negated = false;
   int inner = -1;  // The latest condition, or -1.
   int outer = -1;  // All the earlier ones, or -1.
 
   [[nodiscard]] bool is_zero() const { return value < 0; }
-  Change operator-() const { return {value, !negated, inner, outer}; }
+  Differential operator-() const { return {value, !negated, inner, outer}; }
 };
 
-class Changes {
+class Differentials {
  public:
-  explicit Changes(Recording& recording) : recording_(recording) {}
+  explicit Differentials(Recording& recording) : recording_(recording) {}
 
-  static Change one() { return {Symbol(1).step}; }
+  static Differential one() { return {Symbol(1).step}; }
 
-  Change times(Change change, int factor) {
-    if (change.is_zero()) return change;
-    if (recording_.is_constant(factor, -1)) return -change;
+  Differential times(Differential term, int factor) {
+    if (term.is_zero()) return term;
+    if (recording_.is_constant(factor, -1)) return -term;
     if (const Step step = recording_[factor]; step.operation == Operation::multiply) {
-      if (recording_.is_constant(step.a, -1)) return -times(change, step.b);
-      if (recording_.is_constant(step.b, -1)) return -times(change, step.a);
+      if (recording_.is_constant(step.a, -1)) return -times(term, step.b);
+      if (recording_.is_constant(step.b, -1)) return -times(term, step.a);
     }
-    change.value = record({Operation::multiply, change.value, factor});
-    return change;
+    term.value = record({Operation::multiply, term.value, factor});
+    return term;
   }
 
-  static Change only_where(Change change, int condition) {
-    if (change.is_zero() || change.inner == condition) return change;
-    return {change.value, change.negated, condition, condition_of(change)};
+  static Differential only_where(Differential term, int condition) {
+    if (term.is_zero() || term.inner == condition) return term;
+    return {term.value, term.negated, condition, condition_of(term)};
   }
 
-  Change plus(Change a, Change b) {
+  Differential plus(Differential a, Differential b) {
     if (a.is_zero() || b.is_zero()) return a.is_zero() ? b : a;
     if (a.inner >= 0 && b.inner >= 0 && a.outer == b.outer && are_opposite(a.inner, b.inner)) {
       return {record({Operation::where, with_sign(a), with_sign(b), a.inner}), false, a.outer};
     }
-    Change sum{-1, a.negated && b.negated, a.inner, a.outer};
+    Differential sum{-1, a.negated && b.negated, a.inner, a.outer};
     if (a.inner != b.inner || a.outer != b.outer) {
       const bool both = a.inner >= 0 && b.inner >= 0;
       sum.inner = both ? record({Operation::logical_or, condition_of(a), condition_of(b)}) : -1;
@@ -60,28 +60,28 @@ class Changes {
     return sum;
   }
 
-  // The same change, with no condition left.
-  static Change selected(Change change) {
-    if (change.inner < 0) return change;
-    return {record({Operation::where, change.value, Symbol(0).step, condition_of(change)}),
-            change.negated};
+  // The same term, with no condition left.
+  static Differential selected(Differential term) {
+    if (term.inner < 0) return term;
+    return {record({Operation::where, term.value, Symbol(0).step, condition_of(term)}),
+            term.negated};
   }
 
   // Ignores the conditions.
-  static int with_sign(Change change) {
-    if (!change.negated) return change.value;
-    return record({Operation::multiply, change.value, Symbol(-1).step});
+  static int with_sign(Differential term) {
+    if (!term.negated) return term.value;
+    return record({Operation::multiply, term.value, Symbol(-1).step});
   }
 
-  static int step_of(Change change) {
-    if (change.is_zero()) return Symbol(0).step;
-    return selected({with_sign(change), false, change.inner, change.outer}).value;
+  static int step_of(Differential term) {
+    if (term.is_zero()) return Symbol(0).step;
+    return selected({with_sign(term), false, term.inner, term.outer}).value;
   }
 
  private:
-  static int condition_of(Change change) {
-    if (change.outer < 0) return change.inner;
-    return record({Operation::logical_and, change.outer, change.inner});
+  static int condition_of(Differential term) {
+    if (term.outer < 0) return term.inner;
+    return record({Operation::logical_and, term.outer, term.inner});
   }
 
   [[nodiscard]] bool are_opposite(int a, int b) const {

@@ -1,6 +1,5 @@
 """A traced piece of a model, ready to run."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,12 +14,12 @@ _LIBRARY = "myops_converted"
 
 
 class Slot(NamedTuple):
-    """One of a kernel's values: something that it is given, or the result of a Step."""
+    """One of a fused call's values: something that it is given, or the result of a ParameterOp."""
 
     number: int
 
 
-class Step(NamedTuple):
+class ParameterOp(NamedTuple):
     """An ATen operator on parameters alone, which PyTorch runs ahead of the formula."""
 
     op: Any
@@ -43,12 +42,12 @@ class Step(NamedTuple):
 
 @dataclass
 class Recipe:
-    text: str
+    formula: _C.Formula
     dtype: torch.dtype
     is_wide: list[bool]  # For each result: whether it is float32 where `dtype` has 16 bits.
     slot_count: int
-    given: list[int]  # The slot of each value that the kernel is called with.
-    steps: dict[int, Step]
+    given: list[int]  # The slot of each value that the fused call is called with.
+    steps: dict[int, ParameterOp]
     arguments: list[int]  # The slots that the formula reads.
     # For a result whose gradient does not reach every argument: the arguments that it does reach.
     reaches: dict[int, list[int]]
@@ -62,16 +61,16 @@ class Recipe:
         return any(step.op is not torch.detach for step in self.steps.values())
 
 
-class Kernel:
+class FusedCall:
     def __init__(self, recipe: Recipe, compile: bool = False) -> None:
-        self.recipe = recipe
-        text = _compiled(recipe.text) if compile and len(recipe.is_wide) == 1 else recipe.text
-        self._evaluate = _C.make_evaluator(text, recipe.dtype, recipe.is_wide)
+        self.recipe, self._text = recipe, recipe.formula.text
+        formula = _compiled(recipe.formula) if compile else recipe.formula
+        self._evaluate = _C.make_evaluator(formula, recipe.dtype, recipe.is_wide)
 
     def packable_inputs(self) -> tuple[int, int] | None:
         """The places of its two inputs among what it is given, if myops::packed could run it."""
         recipe = self.recipe
-        inputs = recipe.arguments[: _C.read_signature(recipe.text.splitlines()[1])[1]]
+        inputs = recipe.arguments[: recipe.formula.inputs]
         is_plain = recipe.is_wide == [False] and recipe.written is None
         if not is_plain or len(inputs) != 2 or not set(inputs) <= set(recipe.given):
             return None
@@ -100,7 +99,7 @@ class Kernel:
         numbers = [0.0 if isinstance(x, Tensor) else x for x in arguments[1:]] if packed else []
         if packed and packed[0].dtype == recipe.dtype and all(abs(n) < 1e38 for n in numbers):
             tensors = [packed[0], *(x if isinstance(x, Tensor) else None for x in arguments[2:])]
-            return [torch.ops.myops.packed.default(recipe.text, tensors, numbers, *packed[1])]
+            return [torch.ops.myops.packed.default(self._text, tensors, numbers, *packed[1])]
         first = arguments[0]
         if recipe.written is not None and torch.is_grad_enabled():
             arguments[0] = first.clone()  # The backward needs the values that it has now.
@@ -116,15 +115,9 @@ class Kernel:
         return results
 
 
-def _compiled(text: str) -> str:
+def _compiled(formula: _C.Formula) -> _C.Formula:
     """The same formula, under a name that compiled loops have been loaded for."""
-    name = f"fused_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
-    named = text.replace("fused(", f"{name}(", 1)
-    if not any(key.startswith(f"{_LIBRARY}::{name}@") for key in _C.formula_keys()):
-        library = build.Library(_LIBRARY, name, named, cuda=False)
-        if not library.has_loops:
-            return text
-        path = library.build()
-        _C.define_operator(_LIBRARY, named)
-        build.load(path)
-    return named
+    library = build.Library(_LIBRARY, formula.renamed(f"fused_{formula.version}"), cuda=False)
+    if library.lineages and _C.Formula.named(library.qualified) is None:
+        build.load(library.build())
+    return _C.Formula.named(library.qualified) or formula

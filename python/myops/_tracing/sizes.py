@@ -1,4 +1,4 @@
-"""A forward is traced on small tensors, so it may pass their sizes on, but not decide by them."""
+"""A function is traced on small tensors, so it may pass their sizes on, but not decide by them."""
 
 from collections.abc import Callable, Container
 from typing import Any
@@ -6,20 +6,34 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from myops._tracing.errors import FormulaError
+from myops._tracing.errors import FormulaError, Place, refusal
 
 _READERS = {"size", "numel", "nelement", "stride", "__len__"}
 
 
+class ComputesWithSize(FormulaError):
+    """That may still be only for a reshape."""
+
+
 def _refuse(*_: object) -> Any:
-    raise FormulaError("it depends on its input's size")
+    raise ComputesWithSize("it depends on its input's size")
+
+
+def refusal_of_size(place: Place | None = None) -> FormulaError:
+    return refusal(
+        "a value depends on a tensor's size, and a formula sees one element at a time",
+        "Pass the size as a parameter",
+        place,
+    )
 
 
 def _comparison(name: str) -> Callable[[int, Any], bool]:
     def compare(size: int, other: Any) -> bool:
         # Guards tell which sizes are equal, and that each is above 1.
         is_known = name in ("__eq__", "__ne__") if isinstance(other, _Size) else other <= 1
-        return getattr(int, name)(size, other) if is_known else _refuse()
+        if not is_known:
+            raise refusal_of_size()
+        return getattr(int, name)(size, other)
 
     return compare
 

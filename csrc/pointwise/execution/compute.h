@@ -5,12 +5,12 @@
 
 namespace myops::pointwise {
 
-enum class Backend : uint8_t { cpu, cuda, meta, decomposed };
+enum class Target : uint8_t { cpu, cuda, meta, decomposed };
 
 // The device of the pass's tensors. A 0-dim CPU tensor may join any other.
 c10::Device common_device(const Pass& pass);
 
 // Each result goes into its entry of `into`, if that is defined. It must have the result's shape.
-Tensors compute(Backend backend, const Pass& pass, at::TensorList into = {});
+Tensors compute(Target target, const Pass& pass, at::TensorList into = {});
 
 }  // namespace myops::pointwise

@@ -1,0 +1,131 @@
+#include <myops/formula/errors.h>
+#include <myops/formula/lineage.h>
+
+#include <algorithm>
+#include <charconv>
+
+namespace myops::formula {
+namespace {
+
+using Kind = Derivation::Kind;
+
+bool scales(Kind kind) { return kind == Kind::scale || kind == Kind::scale_in_input; }
+
+bool rises_below(const std::vector<int>& positions, int end) {
+  return !positions.empty() && positions.front() >= 0 && positions.back() < end &&
+         std::ranges::adjacent_find(positions, std::greater_equal{}) == positions.end();
+}
+
+// How many factors the derivation adds, or -1 if it does not fit.
+int factors_added(const DerivedGraph& parent, const Derivation& derivation) {
+  const auto& [kind, positions, results, directions, weights] = derivation;
+  const auto count = static_cast<int>(positions.size());
+  const auto if_fits = [](bool fits, int factors) { return fits ? factors : -1; };
+  const bool is_one_value = parent.is_value() && parent.result_count() == 1;
+  if (kind != Kind::backward && !results.empty()) return -1;
+  switch (kind) {
+    case Kind::backward:
+      return if_fits(rises_below(positions, parent.arguments.count) &&
+                         rises_below(results, parent.result_count()),
+                     static_cast<int>(results.size()));
+    case Kind::forward:
+      return if_fits(rises_below(positions, parent.arguments.count), count);
+    case Kind::partial:
+      return if_fits(count == 1 && rises_below(positions, parent.arguments.arity), 0);
+    case Kind::scale:
+      return if_fits(count == 0 && !parent.lineage.ends_with('s'), 1);
+    case Kind::scale_in_input:
+      return if_fits(count == 0 && is_one_value, 1);
+    case Kind::laplacian:
+      if (directions < 0 || directions > kMaxRoutineArguments) return -1;
+      if (!is_one_value || !rises_below(positions, parent.arguments.arity)) return -1;
+      return weights == 0 || weights == directions ? count * (directions + 1) + weights : -1;
+  }
+  return -1;
+}
+
+Graph derived_graph(const DerivedGraph& parent, const Derivation& derivation) {
+  const auto& [kind, positions, results, directions, weights] = derivation;
+  switch (kind) {
+    case Kind::backward:
+      return backward_graph(parent.graph, parent.arguments, positions, results);
+    case Kind::forward:
+      return forward_graph(parent.graph, parent.arguments, positions);
+    case Kind::partial:
+      return partial_graph(parent.graph, positions[0]);
+    case Kind::scale:
+      return scaled_graph(parent.graph, parent.arguments);
+    case Kind::scale_in_input:
+      return scaled_graph(slope_in_input(parent.graph), parent.arguments);
+    case Kind::laplacian:
+      return laplacian_graph(parent.graph, parent.arguments, positions, directions, weights > 0);
+  }
+  fail("myops: there is no such derivation");
+}
+
+// A word that is not a number becomes -1, which fits nothing.
+std::vector<int> read_numbers(std::string_view text) {
+  std::vector<int> numbers;
+  while (!text.empty()) {
+    const std::string_view word = take_until(text, ',');
+    int& number = numbers.emplace_back(-1);
+    if (std::from_chars(word.begin(), word.end(), number).ptr != word.end()) number = -1;
+  }
+  return numbers;
+}
+
+std::string joined(const std::vector<int>& numbers) {
+  std::string text;
+  for (const int number : numbers) text += (text.empty() ? "" : ",") + std::to_string(number);
+  return text;
+}
+
+}  // namespace
+
+std::string to_text(const Derivation& derivation) {
+  const auto& [kind, positions, results, directions, weights] = derivation;
+  const std::string more =
+      joined(kind == Kind::laplacian ? std::vector{directions, weights} : results);
+  return static_cast<char>(kind) + joined(positions) + (more.empty() ? "" : ":") + more;
+}
+
+Derivation take_derivation(std::string_view& lineage) {
+  std::string_view text = take_until(lineage, '/');
+  Derivation derivation{static_cast<Kind>(text.empty() ? '?' : text.front())};
+  text.remove_prefix(text.empty() ? 0 : 1);
+  derivation.arguments = read_numbers(take_until(text, ':'));
+  const std::vector<int> more = read_numbers(text);
+  if (derivation.kind != Kind::laplacian) {
+    derivation.results = more;
+  } else {
+    derivation.directions = more.size() == 2 ? more[0] : -1;
+    derivation.weights = more.size() == 2 ? more[1] : -1;
+  }
+  return derivation;
+}
+
+DerivedGraph::DerivedGraph(const Description& formula) : graph(formula.graph) {
+  const Signature signature(formula.signature);
+  arguments = {signature.inputs, signature.size, signature.size};
+}
+
+DerivedGraph::DerivedGraph(const DerivedGraph& parent, const Derivation& derivation,
+                           std::string_view op)
+    : arguments(parent.arguments),
+      order(parent.order + (scales(derivation.kind) ? 0 : 1)),
+      lineage(parent.lineage + (parent.is_value() ? "" : "/") + to_text(derivation)) {
+  const int factors = factors_added(parent, derivation);
+  if (factors < 0) {
+    fail(concat(op, ": an internal call asks for a derivative that does not fit the formula"));
+  }
+  if (order > kMaxOrder) fail(concat(op, ": derivatives go up to order ", kMaxOrder));
+  arguments.count += factors;
+  if (arguments.count > kMaxRoutineArguments) {
+    fail(concat(op, ": a derivative may depend on at most ", kMaxRoutineArguments,
+                " tensors. Take one of lower order"));
+  }
+  graph = derived_graph(parent, derivation);
+  if (derivation.kind == Kind::backward) gradients_in = derivation.arguments;
+}
+
+}  // namespace myops::formula

@@ -1,0 +1,53 @@
+"""Makes a formula of the nodes that a trace has left."""
+
+from collections.abc import Mapping, Sequence
+
+from myops import _C
+from myops._tracing import rounding, rules
+from myops._tracing.graph import Graph, Node, leading_to
+
+
+def _values_read_by(node: Node) -> Sequence[Node]:
+    return node.operands[:1] if node.operation == "custom_gradient" else node.operands
+
+
+def finish(
+    signature: str,
+    results: Sequence[Node],
+    zero_absorbs: bool = False,
+    positions: Mapping[int, int] | None = None,
+) -> _C.Formula:
+    """With `zero_absorbs`, every step has it. `positions` gives the arguments other places."""
+    inputs, graph = _C.read_signature(signature)[1], Graph()
+    nodes = list(leading_to(results))
+    exact = set(leading_to(results[0].graph.exact.intersection(nodes), _values_read_by))
+    made: dict[Node, Node] = {}
+    varying: set[Node] = set()  # Those that come from an input.
+
+    def beside(operand: Node, others: Sequence[Node]) -> Node:
+        """Eager rounds a number to the type of the tensor that it meets."""
+        if operand.operation != "narrow" or operand in varying:
+            return operand
+        tensor = next((other for other in others if other in varying), operand.operands[1])
+        return graph.step("narrow", (operand.operands[0], tensor))
+
+    for node in nodes:
+        operands = [made[operand] for operand in node.operands]
+        if node.operation == "argument":
+            position = positions[int(node.number)] if positions else int(node.number)
+            new = graph.argument(position)
+            varying.update([new] * (position < inputs))
+        elif node.operation in ("narrow", "cast") and (
+            node not in exact or rounding.is_representable(operands[0])
+        ):
+            new = operands[0]
+        elif node.operation == "exp" and not node.zero_absorbs:
+            new = rules.exp_or_bell(operands[0])
+        else:
+            read = [beside(operand, operands) for operand in operands]
+            new = graph.step(node.operation, read, node.number, node.zero_absorbs)
+        varying.update([new] * (not varying.isdisjoint(operands) and new not in operands))
+        made[node] = new
+    return graph.recording.finish(
+        signature, [made[result].index for result in results], zero_absorbs
+    )
