@@ -138,8 +138,8 @@ _myops_add_for_each_isa(myops interpreter
   "#include <myops/pointwise/evaluator/interpreter_loops.h>")
 _myops_add_formulas(myops myops ${MYOPS_HAS_CUDA} ACCESSOR catalogue_definitions
   INTERFACE "${PROJECT_BINARY_DIR}/generated/myops/operators" HEADERS ${MYOPS_FORMULAS})
-_myops_add_formulas(myops rpn OFF ACCESSOR rpn_definitions HEADERS
-  csrc/detection/rpn_inv_normalize/formula.h csrc/detection/rpn_inv_normalize/accumulate.h)
+_myops_add_formulas(myops rpn ${MYOPS_HAS_CUDA} ACCESSOR rpn_definitions
+  HEADERS csrc/detection/rpn_inv_normalize/formula.h)
 target_link_libraries(myops PRIVATE myops::torch_cpu ${CMAKE_DL_LIBS} INTERFACE myops::torch)
 target_link_options(myops PRIVATE "LINKER:--no-undefined" "LINKER:-z,nodelete")
 _myops_keep_linked(myops)
@@ -148,7 +148,7 @@ set_target_properties(myops PROPERTIES
   EXPORT_PROPERTIES MYOPS_HAS_CUDA
   INSTALL_RPATH "$ORIGIN/../../torch/lib;${MYOPS_TORCH_ROOT}/lib")
 if(MYOPS_HAS_CUDA)
-  set(detection csrc/detection/roi_align/cuda.cu csrc/detection/rpn_inv_normalize/cuda.cu)
+  set(detection csrc/detection/roi_align/cuda.cu)
   target_sources(myops PRIVATE ${detection})
   set_source_files_properties(${detection} PROPERTIES COMPILE_OPTIONS "${MYOPS_CUDA_FLAGS}")
   target_include_directories(myops SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})

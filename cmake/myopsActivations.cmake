@@ -7,12 +7,14 @@
 
 include("${CMAKE_CURRENT_LIST_DIR}/myopsKernels.cmake")
 
-# Makes `reader` see the formulas as `target` does.
+# Makes `reader` see the formulas as `target` does. Options such as -march and -fsanitize are for the
+# target's own code.
 function(_myops_read_as reader target)
   target_include_directories(${reader} PRIVATE "$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>")
   target_compile_definitions(${reader} PRIVATE "$<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>")
   target_compile_options(${reader} PRIVATE
-    "$<TARGET_PROPERTY:${target},COMPILE_OPTIONS>" -w -fno-lto -O0 ${ARGN})
+    "$<FILTER:$<TARGET_PROPERTY:${target},COMPILE_OPTIONS>,EXCLUDE,^-(m|f|-coverage|pg)>"
+    -w -fno-lto -O0 ${ARGN})
   target_compile_features(${reader} PRIVATE cxx_std_20)
   set_target_properties(${reader} PROPERTIES UNITY_BUILD OFF CXX_SCAN_FOR_MODULES OFF
     COMPILE_WARNING_AS_ERROR OFF INTERPROCEDURAL_OPTIMIZATION OFF EXPORT_COMPILE_COMMANDS OFF
@@ -36,11 +38,11 @@ function(_myops_add_generator name target source)
     set(program "${path}" PARENT_SCOPE)
     return()
   endif()
-  if(NOT TARGET myops_generator)
-    add_library(myops_generator OBJECT EXCLUDE_FROM_ALL "${main}")
-    _myops_read_as(myops_generator ${target})
+  if(NOT TARGET ${target}_generator)
+    add_library(${target}_generator OBJECT EXCLUDE_FROM_ALL "${main}")
+    _myops_read_as(${target}_generator ${target})
   endif()
-  add_executable(${name} EXCLUDE_FROM_ALL "${source}" $<TARGET_OBJECTS:myops_generator>)
+  add_executable(${name} EXCLUDE_FROM_ALL "${source}" $<TARGET_OBJECTS:${target}_generator>)
   _myops_read_as(${name} ${target})
   set(program ${name} PARENT_SCOPE)
 endfunction()
@@ -129,9 +131,6 @@ function(_myops_add_formulas target library with_cuda)
     target_compile_definitions(${target} PRIVATE MYOPS_WITH_CUDA)
     set_target_properties(${target} PROPERTIES
       CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden CUDA_RUNTIME_LIBRARY Shared)
-  else()  # The target may have other formulas that are built for CUDA.
-    set_source_files_properties("${sources}/${library}_definitions.cpp" PROPERTIES
-      COMPILE_OPTIONS -UMYOPS_WITH_CUDA)
   endif()
 endfunction()
 

@@ -25,10 +25,10 @@ class AnyActivation {
 
   [[nodiscard]] const std::string& op() const { return formula().operator_name(); }
 
-  // `inputs`, then its parameters as they fit a tensor with the shape of `like`.
+  // `inputs`, then its parameters as they fit a tensor with the shape of `shaped`.
   [[nodiscard]] std::vector<Parameter> arguments(std::vector<Parameter> inputs,
-                                                 const at::Tensor& like) const {
-    formula().append_parameters(inputs, like);
+                                                 const at::Tensor& shaped) const {
+    formula().append_parameters(inputs, shaped);
     return inputs;
   }
 

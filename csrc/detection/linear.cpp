@@ -1,5 +1,4 @@
 #include <myops/detection/linear.h>
-#include <myops/runtime/backward_node.h>
 
 namespace myops::detection {
 namespace {
@@ -38,25 +37,14 @@ struct LinearRule {
   LinearMap map;
 };
 
-bool needs_history(const at::Tensor& tensor) {
-  return tensor.defined() && tensor.requires_grad() && at::GradMode::is_enabled();
-}
-
 }  // namespace
-
-bool is_differentiated(const at::Tensor& tensor) {
-  return needs_history(tensor) || torch::autograd::isFwGradDefined(tensor);
-}
 
 void run_linear(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack& stack,
                 Derivatives (*describe)(c10::ArrayRef<c10::IValue> arguments)) {
   const auto given = torch::jit::last(stack, op.schema().arguments().size());
   const at::Tensor input = given.front().toTensor();
   const Stack arguments = is_differentiated(input) ? given.vec() : Stack{};
-  {
-    const at::AutoDispatchBelowADInplaceOrView below;
-    op.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, &stack);
-  }
+  run_below(op, keys, stack);
   if (arguments.empty()) return;
 
   const auto [name, forward, transposed] = describe(arguments);

@@ -2,7 +2,7 @@
 // derivatives are calls of operators of the same kind, so every order follows.
 #pragma once
 
-#include <ATen/core/dispatch/Dispatcher.h>
+#include <myops/runtime/backward_node.h>
 
 namespace myops::detection {
 
@@ -30,7 +30,5 @@ void linear_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                    torch::jit::Stack* stack) {
   run_linear(op, keys, *stack, kDescribe);
 }
-
-bool is_differentiated(const at::Tensor& tensor);
 
 }  // namespace myops::detection

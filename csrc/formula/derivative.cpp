@@ -1,4 +1,3 @@
-#include <myops/formula/custom_gradient.h>
 #include <myops/formula/derivative.h>
 #include <myops/formula/differential.h>
 #include <myops/formula/errors.h>
@@ -26,7 +25,8 @@ Symbol slope_of(int row, [[maybe_unused]] Symbol x, [[maybe_unused]] Symbol y) {
 // One derivative in the making. The steps that read no factor are its *coefficients*: the formula
 // and its partial derivatives. Keeping factors out of them lets each order share the one before it,
 // and lets a limit at infinity be found before the product with a gradient that may have
-// overflowed. A step's derivative has that step's zero_absorbs, and that last product has none.
+// overflowed. A step's derivative has that step's zero_absorbs, and so has its product with a
+// factor.
 class Differentiation {
  public:
   Differentiation(const Graph& graph, Arguments arguments)
@@ -73,12 +73,13 @@ class Differentiation {
     for (const int position : wanted) {
       Differential& result = results.emplace_back(at_argument(gradients, position));
       if (position >= arguments_.arity) continue;
-      if (reverse_from_one) result = product(gradients[reached[0]], at_argument(slopes, position));
+      if (reverse_from_one)
+        result = product(reached[0], gradients[reached[0]], at_argument(slopes, position));
       if (!in_forward_mode) continue;
       result = {};
       slopes = slopes_in(position);
       for (const int i : reached)
-        result = differentials_.plus(result, product(gradients[i], slopes[i]));
+        result = differentials_.plus(result, product(i, gradients[i], slopes[i]));
     }
     return finish(results);
   }
@@ -94,7 +95,7 @@ class Differentiation {
       const Differential tangent = at_argument(tangents, position);
       const Row slopes = slopes_in(position);
       for (size_t i = 0; i < steps_.size(); ++i) {
-        if (is_coefficient_[i]) tangents[i] = product(tangent, slopes[i]);
+        if (is_coefficient_[i]) tangents[i] = product(i, tangent, slopes[i]);
       }
     } else {
       push(tangents, /*in_coefficients=*/true);
@@ -131,10 +132,11 @@ class Differentiation {
   }
 
   // The slope's conditions are settled first, so that a NaN in the factor always gets through.
-  Differential product(Differential factor, Differential slope) {
+  Differential product(size_t step, Differential factor, Differential slope) {
     if (slope.is_zero()) return {};
-    return differentials_.times(slope.negated ? -factor : factor,
-                                Differentials::selected(slope).value);
+    const int selected = Differentials::selected(slope).value;
+    const ZeroAbsorbs as_the_step_does(steps_[step].zero_absorbs);
+    return differentials_.times(slope.negated ? -factor : factor, selected);
   }
 
   // Each coefficient's derivative in one argument.
@@ -334,19 +336,6 @@ Graph scaled_graph(const Graph& graph, Arguments arguments) {
   std::vector<int> results = replay(graph, [](const Step& step, int) { return record(step); });
   for (int& result : results) result = (Symbol::at(result) * argument(arguments.count)).step;
   return recording.finish(results);
-}
-
-Graph slope_in_input(const Graph& slope) {
-  return Graph::of([&] {
-    const auto slope_at = [&](Symbol result) {
-      return Symbol::at(replay(slope, [&](const Step& step, int) {
-        const bool is_result = step.operation == Operation::argument && position_of(step) == 0;
-        return is_result ? result.step : record(step);
-      })[0]);
-    };
-    const auto rule = [&](Symbol incoming, Symbol result) { return incoming * slope_at(result); };
-    return slope_at(custom_gradient(argument(0), gradient_to(argument(0), rule)));
-  });
 }
 
 bool has_linear_rules(const Graph& graph) {

@@ -24,10 +24,6 @@ MYOPS_API Graph laplacian_graph(const Graph& graph, Arguments arguments,
 // Each result's derivative in one argument. It takes no factor.
 MYOPS_API Graph partial_graph(const Graph& graph, int argument);
 
-// A formula's Slope takes the formula's result in place of its input. This has the same value, but
-// its derivatives in that argument are those in the input.
-MYOPS_API Graph slope_in_input(const Graph& slope);
-
 // Each result times one more factor.
 MYOPS_API Graph scaled_graph(const Graph& graph, Arguments arguments);
 

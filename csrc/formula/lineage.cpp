@@ -9,8 +9,6 @@ namespace {
 
 using Kind = Derivation::Kind;
 
-bool scales(Kind kind) { return kind == Kind::scale || kind == Kind::scale_in_input; }
-
 bool rises_below(const std::vector<int>& positions, int end) {
   return !positions.empty() && positions.front() >= 0 && positions.back() < end &&
          std::ranges::adjacent_find(positions, std::greater_equal{}) == positions.end();
@@ -34,8 +32,6 @@ int factors_added(const DerivedGraph& parent, const Derivation& derivation) {
       return if_fits(count == 1 && rises_below(positions, parent.arguments.arity), 0);
     case Kind::scale:
       return if_fits(count == 0 && !parent.lineage.ends_with('s'), 1);
-    case Kind::scale_in_input:
-      return if_fits(count == 0 && is_one_value, 1);
     case Kind::laplacian:
       if (directions < 0 || directions > kMaxRoutineArguments) return -1;
       if (!is_one_value || !rises_below(positions, parent.arguments.arity)) return -1;
@@ -55,8 +51,6 @@ Graph derived_graph(const DerivedGraph& parent, const Derivation& derivation) {
       return partial_graph(parent.graph, positions[0]);
     case Kind::scale:
       return scaled_graph(parent.graph, parent.arguments);
-    case Kind::scale_in_input:
-      return scaled_graph(slope_in_input(parent.graph), parent.arguments);
     case Kind::laplacian:
       return laplacian_graph(parent.graph, parent.arguments, positions, directions, weights > 0);
   }
@@ -112,7 +106,7 @@ DerivedGraph::DerivedGraph(const Description& formula) : graph(formula.graph) {
 DerivedGraph::DerivedGraph(const DerivedGraph& parent, const Derivation& derivation,
                            std::string_view op)
     : arguments(parent.arguments),
-      order(parent.order + (scales(derivation.kind) ? 0 : 1)),
+      order(parent.order + (derivation.kind == Kind::scale ? 0 : 1)),
       lineage(parent.lineage + (parent.is_value() ? "" : "/") + to_text(derivation)) {
   const int factors = factors_added(parent, derivation);
   if (factors < 0) {

@@ -19,7 +19,6 @@ struct Derivation {
     forward = 'f',
     partial = 'p',
     scale = 's',
-    scale_in_input = 'i',  // Of slope_in_input.
     laplacian = 'l'
   };
 

@@ -5,10 +5,18 @@
 namespace myops::formula {
 namespace {
 
+bool is_among(uint64_t parameters, const Step& argument) {
+  return position_of(argument) < kMaxArguments && (parameters >> position_of(argument) & 1) != 0;
+}
+
 // Decides the conditions that depend only on the type, and drops the branches that are not taken.
 class Specializer {
  public:
-  Specializer(const Graph& graph, Types types) : graph_(graph), types_(types) {}
+  Specializer(const Graph& graph, Types types)
+      : graph_(graph), types_(types), has_result_type_(downstream_of(graph, [&](const Step& step) {
+          return step.operation == Operation::cast ||
+                 (step.operation == Operation::argument && !is_among(types.other_parameters, step));
+        })) {}
 
   Graph run() {
     return recording_.finish(replay(graph_, [&](const Step& step, int index) {
@@ -19,10 +27,7 @@ class Specializer {
 
  private:
   [[nodiscard]] bool is_promoted(const Step& step) const {
-    if (step.operation == Operation::argument) {
-      return position_of(step) < kMaxArguments &&
-             (types_.wide_parameters >> position_of(step) & 1) != 0;
-    }
+    if (step.operation == Operation::argument) return is_among(types_.wide_parameters, step);
     if (step.operation == Operation::cast || row_of(step.operation).gives != 'n') return false;
     if (step.operation == Operation::custom_gradient) return is_promoted_[step.a];
     return (step.a >= 0 && is_promoted_[step.a]) || (step.b >= 0 && is_promoted_[step.b]);
@@ -34,7 +39,7 @@ class Specializer {
     if (operation == Operation::type_index) return Symbol(static_cast<int>(types_.result)).step;
     if (operation == Operation::cast || operation == Operation::narrow) {
       const ZeroAbsorbs as_the_step_does(step.zero_absorbs);
-      return is_promoted_[index] ? a : rounded(Symbol::at(a)).step;
+      return is_promoted_[index] || !has_result_type_[index] ? a : rounded(Symbol::at(a)).step;
     }
     if (operation == Operation::widen) return a;
     if (operation == Operation::less && recording_[b].operation == Operation::constant &&
@@ -61,6 +66,7 @@ class Specializer {
 
   const Graph& graph_;
   Types types_;
+  std::vector<bool> has_result_type_;
   ActiveRecording recording_;
   int always_ = (Symbol(0) == 0).step;
   int never_ = (Symbol(0) < 0).step;

@@ -13,6 +13,7 @@ struct Types {
   ElementType result;
   uint64_t wide_parameters = 0;  // A bit for each that is a tensor with axes, of more than 16 bits.
   bool in_float64 = false;
+  uint64_t other_parameters = 0;  // A bit for each that is not a tensor of the result's type.
 
   auto operator<=>(const Types& other) const = default;
 };

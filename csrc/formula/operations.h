@@ -44,7 +44,7 @@
   X(type_index,      "type_index",      "",    'n', "type_index(a0)")                              \
   /* a, rounded to the result's type, if it is computed wider. */                                    \
   X(cast,            "cast",            "n",   'n', "cast_to_result_type($a)")                     \
-  /* The same, unless eager would promote: a or b comes from a wider parameter with axes. */       \
+  /* The same, if a or b comes from a tensor of that type, and neither from a wider one. */        \
   X(narrow,          "narrow",          "nn",  'n', "narrow_unless_promoted($a, $b)")              \
   /* The value of a. A formula that has this step is computed in float64, for every type. */       \
   X(widen,           "widen",           "n",   'n', "in_float64($a)")

@@ -1,4 +1,3 @@
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <myops/layers/autograd.h>
 #include <myops/runtime/backward_node.h>
 #include <torch/csrc/autograd/autograd.h>
@@ -87,19 +86,14 @@ at::Tensor compose(const LayerCall& call) {
 void autograd_kernel(const Layer& layer, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                      torch::jit::Stack& stack) {
   LayerCall call(layer, torch::jit::last(stack, layer.argument_count()));
-  const bool needs_history =
-      at::GradMode::is_enabled() &&
-      std::ranges::any_of(call.tensors, [](auto& x) { return x.defined() && x.requires_grad(); });
-  if (std::ranges::any_of(call.tensors, is_transformed) || (needs_history && !has_kernels(call))) {
+  const bool records = std::ranges::any_of(call.tensors, needs_history);
+  if (std::ranges::any_of(call.tensors, is_transformed) || (records && !has_kernels(call))) {
     torch::jit::drop(stack, layer.argument_count());
     stack.emplace_back(compose(call));
     return;
   }
-  {
-    const at::AutoDispatchBelowADInplaceOrView below;
-    op.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, &stack);
-  }
-  if (!needs_history) return;
+  run_below(op, keys, stack);
+  if (!records) return;
   const variable_list tensors = std::exchange(call.tensors, {});
   const auto node = make_node<BackwardNode<LayerRule>>(torch::autograd::collect_next_edges(tensors),
                                                        LayerRule{call});

@@ -29,16 +29,15 @@ void backward_kernel(Target target, const Layer& layer, Stack& stack) {
   std::vector<at::Tensor> gradients(call.tensors.size());
   c10::List<at::Tensor> results;
   for (const int64_t i : given[1].toDimVector()) {
-    TORCH_CHECK(i >= 0 && i < std::ssize(gradients) && call.tensors[i].defined() &&
-                    call.tensors[i].is_floating_point() && !gradients[i].defined(),
-                layer.name, ": an internal call asks for a gradient that there cannot be");
+    check_fit(i >= 0 && i < std::ssize(gradients) && call.tensors[i].defined() &&
+                  call.tensors[i].is_floating_point() && !gradients[i].defined(),
+              layer.name);
     results.push_back(gradients[i] = at::empty_like(call.tensors[i]));
     if (target == Target::cpu) advise_huge_pages(gradients[i]);
   }
   if (target != Target::meta && !results.empty()) {
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-    TORCH_CHECK(layer.has_kernels == nullptr || layer.has_kernels(target, call), layer.name,
-                ": the arguments of an internal operator do not fit");
+    check_fit(layer.has_kernels == nullptr || layer.has_kernels(target, call), layer.name);
     layer.backward(target, call, gradient, gradients);
   }
   torch::jit::drop(stack, 2 + layer.argument_count());

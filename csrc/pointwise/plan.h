@@ -1,4 +1,4 @@
-// What the glue hands to a backend: raw pointers, sizes and strides, with no tensors.
+// What the glue hands to the CPU or CUDA: raw pointers, sizes and strides, with no tensors.
 #pragma once
 
 #include <myops/formula/compiler.h>

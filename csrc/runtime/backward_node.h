@@ -2,18 +2,40 @@
 // refuses torch.func.
 #pragma once
 
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <myops/runtime/torch_private.h>
 
 namespace myops {
 
 using torch::autograd::variable_list;
 
+inline bool needs_history(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.requires_grad() && at::GradMode::is_enabled();
+}
+
+inline bool is_differentiated(const at::Tensor& tensor) {
+  return needs_history(tensor) || torch::autograd::isFwGradDefined(tensor);
+}
+
+// These two are how an Autograd kernel runs the kernels below it. The second is for one that
+// writes.
+inline void run_below(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                      torch::jit::Stack& stack) {
+  const at::AutoDispatchBelowADInplaceOrView below;
+  op.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, &stack);
+}
+
+inline void run_and_bump_version(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                                 torch::jit::Stack& stack) {
+  const at::AutoDispatchBelowAutograd below;
+  op.redispatchBoxed(keys & c10::after_autograd_keyset, &stack);
+}
+
 // What a backward is given, beside the gradients of the results.
 struct BackwardContext {
   variable_list tensors;  // As they were saved. Some may be undefined.
   std::vector<c10::SymInt> sizes;
-  std::vector<int> wanted;                      // The edges that need a gradient.
-  const torch::autograd::Node* node = nullptr;  // Null under compiled autograd.
+  std::vector<int> wanted;  // The edges that need a gradient.
 };
 
 // A Rule holds no tensors. It has `name()`; `collect(args)`, which gives compiled autograd all that
@@ -58,7 +80,6 @@ class BackwardNode : public torch::autograd::Node {
       traced.emplace_back(std::exchange(context.tensors[i], {}));
     }
     context.sizes.assign(sizes_.size(), 0);
-    context.node = nullptr;
     const auto backward = [rule = rule, context, defined](const variable_list& gradients,
                                                           const torch::jit::Stack& given) {
       BackwardContext filled = context;
@@ -83,7 +104,7 @@ class BackwardNode : public torch::autograd::Node {
 
  private:
   BackwardContext restored() {
-    BackwardContext context{{}, sizes_, {}, this};
+    BackwardContext context{{}, sizes_, {}};
     context.tensors.reserve(saved_.size());
     for (const auto& variable : saved_) context.tensors.push_back(variable.unpack(getptr()));
     for (int i = 0; i < static_cast<int>(num_outputs()); ++i) {

@@ -34,6 +34,11 @@ std::string_view name_of(at::ScalarType type);
 // Refuses sparse, quantised and nested tensors.
 void check_dense(const at::Tensor& tensor, std::string_view op, std::string_view argument);
 
+// For the arguments of an internal operator, since a stored program may hold anything.
+inline void check_fit(bool fits, std::string_view op) {
+  TORCH_CHECK(fits, op, ": the arguments of an internal operator do not fit the formula");
+}
+
 // Of a tensor of rank 4. Unlike suggest_memory_format, it takes sizes that depend on data.
 bool is_channels_last(const at::Tensor& tensor);
 

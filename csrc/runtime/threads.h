@@ -52,31 +52,19 @@ MYOPS_INLINE void store_sum_of_warp(T value, int thread, T* place) {
 #endif
 }
 
-// One element of a tensor whose type is known only at run time, and is computed as a T.
+// Calls `visit(pointer)` for a tensor whose type is known only at run time, and is computed as a T.
 template <class T>
-MYOPS_INLINE T load_element(const void* data, ElementType type, int64_t offset) {
+MYOPS_INLINE auto visit_data(void* data, ElementType type, auto visit) {
   if constexpr (sizeof(T) == sizeof(float)) {
-    if (type == ElementType::bfloat16) {
-      return math::load_widened<1>(static_cast<const BFloat16*>(data) + offset).lanes;
-    }
-    if (type == ElementType::float16) {
-      return math::load_widened<1>(static_cast<const Float16*>(data) + offset).lanes;
-    }
+    if (type == ElementType::bfloat16) return visit(static_cast<BFloat16*>(data));
+    if (type == ElementType::float16) return visit(static_cast<Float16*>(data));
   }
-  return static_cast<const T*>(data)[offset];
+  return visit(static_cast<T*>(data));
 }
 
 template <class T>
 MYOPS_INLINE void store_element(T value, void* data, ElementType type, int64_t offset) {
-  if constexpr (sizeof(T) == sizeof(float)) {
-    if (type == ElementType::bfloat16) {
-      return math::store_narrowed<1>(value, static_cast<BFloat16*>(data) + offset);
-    }
-    if (type == ElementType::float16) {
-      return math::store_narrowed<1>(value, static_cast<Float16*>(data) + offset);
-    }
-  }
-  static_cast<T*>(data)[offset] = value;
+  visit_data<T>(data, type, [&](auto* to) { math::store_narrowed<1>(value, to + offset); });
 }
 
 }  // namespace myops

@@ -20,8 +20,8 @@ else:  # TorchScript takes an int or a tuple for these, and no abstract types.
     Numbers = list[float]
 
 
-def _with_batch_indices(boxes: list[Tensor], like: Tensor) -> Tensor:
-    rows = [like.new_empty([0, 5], dtype=torch.float32)]
+def _with_batch_indices(boxes: list[Tensor], input: Tensor) -> Tensor:
+    rows = [input.new_empty([0, 5], dtype=torch.float32)]
     for image, own in enumerate(boxes):
         if own.dim() != 2 or own.size(1) != 4:
             raise ValueError(

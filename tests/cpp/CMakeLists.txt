@@ -33,7 +33,7 @@ target_compile_definitions(jit_test PRIVATE MYOPS_NVRTC="${nvrtc}"
 target_link_libraries(jit_test PRIVATE ${CMAKE_DL_LIBS})
 
 # The CUDA bodies and the CPU roi_align run here under sanitizers, so no stray access goes unseen.
-add_gtest(sanitized_test cuda_on_host_test.cpp roi_align_test.cpp rpn_on_host_test.cpp
+add_gtest(sanitized_test cuda_on_host_test.cpp roi_align_test.cpp
           "${PROJECT_SOURCE_DIR}/csrc/detection/roi_align/cpu.cpp"
           "${PROJECT_SOURCE_DIR}/csrc/runtime/parallel.cpp")
 block()

@@ -225,7 +225,9 @@ def too_long(x):
         (lambda x: x * min(1.0, 640.0 / x.size(-1)), "depends on a tensor's size"),
         (lambda x: x * (2 if x.size(-1) == 768 else 3), "depends on a tensor's size"),
         (lambda x: x * (2 if x.dim() == 5 else 3), "depends on a tensor's size"),
-        (lambda x: x * (2 if x.is_cuda else 3), "steps depend on is_cuda"),
+        (lambda x: x * (2 if x.is_cuda else 3), "values depend on is_cuda"),
+        (lambda x: x * (2 if x.device.type == "cuda" else 3), "values depend on device"),
+        (lambda x: x * (2 if x.requires_grad else 3), "values depend on requires_grad"),
         (lambda x: x if x > 0 else -x, "Python if.*torch.where"),
         (lambda x: x * CAPTURED, "captured tensor.*pass it as an argument"),
         (lambda x: x * LEARNED.exp(), "captured tensor that learns"),
@@ -330,6 +332,24 @@ def test_editing_a_formula():
 def test_sizes_may_be_read_for_a_reshape():
     op = defined(lambda x: x.reshape(x.shape[0], x.numel() // x.size(0)).sin().view(x.shape))
     assert_near(op(X), X.sin())
+
+
+def _asserts_its_width(x):
+    assert x.shape[-1] >= 2
+    return x * torch.sigmoid(x + torch.zeros(1, device=x.device))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        _asserts_its_width,
+        lambda x: F.silu(x) if x.is_cuda else x * x.sigmoid(),
+        lambda x: x * x.sigmoid() if x.requires_grad else x.sigmoid().mul_(x),
+    ],
+)
+def test_a_question_that_changes_no_value_may_be_asked(function):
+    x = torch.randn(5)
+    torch.testing.assert_close(defined(function)(x), F.silu(x))
 
 
 def test_powers_are_exact_and_their_slopes_do_not_overflow():

@@ -17,13 +17,15 @@ from table import CATALOGUE
 from test_graph import engines, random_formula
 
 SPECIAL = [0.0, 1.0, -0.7, 800.0, -30.0, 1e-300, -720.0, math.inf, -math.inf, math.nan]
+POINTS = torch.tensor(
+    list(itertools.product(SPECIAL, SPECIAL, SPECIAL, [0, 2, math.inf])), dtype=torch.float64
+)
+UNDERFLOWS = (POINTS == -720).any(1)
 
 
 def on_special_values(function, lineage, dtype):
     """A routine's results at each combination of special values, with factors of 0, 2 and inf."""
-    x, y, p, factor = torch.cartesian_prod(
-        *[torch.tensor(SPECIAL, dtype=dtype)] * 3, torch.tensor([0, 2, math.inf], dtype=dtype)
-    ).unbind(1)
+    x, y, p, factor = POINTS.to(dtype).unbind(1)
     tensors = [x, y, p, *[factor] * (lineage.count("b"))]
     results = len(lineage.rpartition("b")[2].partition(":")[0].split(","))
     return lambda key: function(
@@ -55,21 +57,28 @@ def test_the_engines_agree_where_eager_is_not_finite(seed, compile, zero_absorbs
         decomposed = on_special_values(myops.decompositions()[evaluate], lineage, torch.float64)
         ours = run(f"{name}@{formula.version}")
         torch.testing.assert_close(ours, run(uncompiled.text), rtol=0, atol=0, equal_nan=True)
-        # Only NaN, the infinities and whether a result is finite: large arguments cancel.
+        # Only NaN, the infinities and whether a result is finite: large arguments cancel. At -720
+        # an exponential is subnormal, which ATen and myops each flush in places of their own.
         for pair in zip(ours, decomposed(uncompiled.text), strict=True):
-            kinds = [torch.where(result.isfinite(), 0, result) for result in pair]
+            kinds = [torch.where(result.isfinite() | UNDERFLOWS, 0, result) for result in pair]
             torch.testing.assert_close(
                 *kinds, equal_nan=True, msg=lambda text, at=lineage: at + text
             )
 
 
 @engines
-def test_the_product_with_an_incoming_gradient_is_ieee(compile):
-    op, x = defined(torch.sqrt, compile, zero_absorbs=True), torch.zeros(3, requires_grad=True)
-    incoming = torch.tensor([0, 1, math.inf])
-    for ours in (op, decomposition_of(op)):
-        gradients = [torch.autograd.grad(f(x), x, incoming) for f in (ours, torch.sqrt)]
-        torch.testing.assert_close(*gradients, equal_nan=True)
+@pytest.mark.parametrize(("zero_absorbs", "at_zero"), [(False, math.nan), (True, 0)])
+def test_a_zero_factor_absorbs_in_every_mode_or_in_none(compile, zero_absorbs, at_zero):
+    op = defined(lambda x, y: x.sqrt() * y, compile, zero_absorbs=zero_absorbs)
+    x, y = torch.zeros(3, requires_grad=True), torch.ones(3)
+    factor = torch.tensor([0, 1, math.inf])
+    found = [
+        torch.autograd.grad(op(x, y), x, factor)[0],
+        torch.func.jvp(lambda x: op(x, y), (x,), (factor,))[1],
+        torch.func.jvp(op, (x, y), (factor, 0 * y))[1],
+    ]
+    expected = torch.tensor([at_zero, math.inf, math.inf])
+    torch.testing.assert_close(found, [expected] * 3, equal_nan=True)
 
 
 @engines
@@ -136,21 +145,13 @@ def test_every_first_derivative_of_the_catalogue_has_a_loop(name):
 
 
 @pytest.mark.parametrize("in_place", [False, True])
-def test_a_slope_adds_one_node_for_each_order(in_place):
-    def nodes(result):
-        seen, unvisited = set(), [result.grad_fn]
-        while unvisited:
-            if (node := unvisited.pop()) is not None and node not in seen:
-                seen.add(node)
-                unvisited += [edge for edge, _ in node.next_functions]
-        return len(seen)
+def test_a_slope_is_differentiated_through_the_result(in_place):
+    def run(tanh):
+        x = torch.tensor([0.3, -0.8], dtype=torch.float64, requires_grad=True)
+        y = tanh((x * 1)[:])
+        y.register_hook(lambda gradient: 2 * gradient)
+        (slope,) = torch.autograd.grad(y.sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.sum(), [x, y])
 
-    x = torch.tensor([0.3, -0.8], dtype=torch.float64, requires_grad=True)
-    view = (x * 1)[:]
-    ours, eager = myops.tanh(view, out=view if in_place else None), torch.tanh(x)
-    for _ in range(7):
-        (ours,), (eager,) = (
-            torch.autograd.grad(y.sum(), x, create_graph=True) for y in (ours, eager)
-        )
-        assert_near(ours, eager)
-    assert nodes(ours) < 50 < nodes(eager)
+    ours = run(lambda x: myops.tanh(x, out=x if in_place else None))
+    torch.testing.assert_close(ours, run(torch.tanh_ if in_place else torch.tanh))

@@ -81,6 +81,32 @@ def test_a_parameter_is_rounded_unless_eager_promotes(dtype, compile):
 
 
 @SIXTEEN
+@pytest.mark.parametrize(
+    "quantise",
+    [
+        lambda x, s=0.07: (x * (1.0 / s)).round(),
+        lambda x, s=0.07: (x / (s / 7)).floor(),
+        lambda x, s=0.07: (x / x.new_tensor(0.07)).round() + 0 * s,
+        lambda x, s=0.07: (x * torch.full_like(x, 0.07)).round() + 0 * s,
+        lambda x, s=0.07: torch.ones_like(x).copysign(x * 1.001 - x) + 0 * s,
+    ],
+)
+def test_steps_on_a_parameter_or_a_constant_have_its_type(dtype, quantise):
+    op, x = defined(quantise), every_number(dtype)
+    for scale in (torch.tensor([0.07], dtype=dtype), torch.tensor(0.07, dtype=dtype)):
+        assert torch.equal(op(x, scale), quantise(x, scale))
+    assert torch.equal(op(x, torch.tensor(0.07)), quantise(x, torch.tensor(0.07)))
+
+
+@pytest.mark.parametrize("shape", [(3,), (1,)])
+def test_a_float64_parameter_of_a_widened_formula(shape):
+    op = defined(lambda x, gain=1.0: (x.double() * gain).to(x.dtype))
+    x, gain = torch.rand(3), torch.ones(shape, dtype=torch.float64, requires_grad=True)
+    (gradient,) = torch.autograd.grad(op(x, gain).sum(), gain)
+    torch.testing.assert_close(gradient, x.double().sum_to_size(shape))
+
+
+@SIXTEEN
 def test_smooth_code_is_still_rounded_once(dtype):
     def smooth(x):
         return torch.where(x > 0, (x * 0.3 + 0.7) * 1.1, F.elu(x * 0.3).abs())

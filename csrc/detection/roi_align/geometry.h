@@ -2,12 +2,24 @@
 // a box: every index that it gives is on the map, and every count is bounded by the map's size.
 #pragma once
 
-#include <myops/detection/array.h>
 #include <myops/formula/element.h>
 
 #include <cmath>
 
 namespace myops::detection {
+
+// A four-dimensional tensor: [image or box, channel, row, column].
+struct Array {
+  void* data;
+  int64_t sizes[4];
+  int64_t strides[4];
+};
+
+Array array_of(const auto& tensor, void* data) {
+  return {data,
+          {tensor.size(0), tensor.size(1), tensor.size(2), tensor.size(3)},
+          {tensor.stride(0), tensor.stride(1), tensor.stride(2), tensor.stride(3)}};
+}
 
 // One call, in either direction: forward reads `map`, and backward reads `pooled`.
 struct Pooling {

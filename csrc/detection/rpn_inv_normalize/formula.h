@@ -1,5 +1,4 @@
-// Except on CUDA, rpn_inv_normalize runs on the pointwise engine, with `k` a tensor of each
-// channel's number mod 4.
+// rpn_inv_normalize as formulas. `k` is a tensor of each channel's number mod 4.
 #pragma once
 
 #include <myops/formula/formula.h>
@@ -14,13 +13,18 @@ struct InverseNormalize {
     return where(k < 2, where(k < 1, first, second), where(k < 3, third, fourth));
   }
 
-  MYOPS_INLINE static auto of_one(auto delta, auto mean, auto std) { return delta * std + mean; }
-
-  // The numbers are never differentiated.
   template <class N>
   static auto apply(N deltas, N k, N m0, N m1, N m2, N m3, N s0, N s1, N s2, N s3) {
-    return of_one(deltas, pick(k, m0, m1, m2, m3), pick(k, s0, s1, s2, s3));
+    return deltas * pick(k, s0, s1, s2, s3) + pick(k, m0, m1, m2, m3);
   }
+};
+
+struct AccumulateInverseNormalize {
+  static constexpr auto signature =
+      "rpn_accumulate(out, deltas; k, m0, m1, m2, m3, s0, s1, s2, s3)";
+  static constexpr int fused_orders = 0;
+
+  static auto apply(auto out, auto... others) { return out + InverseNormalize::apply(others...); }
 };
 
 }  // namespace myops::detection

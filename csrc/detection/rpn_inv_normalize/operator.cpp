@@ -1,8 +1,6 @@
 // The schemas of rpn_inv_normalize, its checks and its kernels.
 #include <ATen/ops/arange.h>
-#include <c10/core/DeviceGuard.h>
 #include <myops/detection/linear.h>
-#include <myops/detection/rpn_inv_normalize/cuda_body.h>
 #include <myops/pointwise/execution/compute.h>
 #include <myops/pointwise/execution/layout.h>
 #include <myops/runtime/destination.h>
@@ -63,7 +61,7 @@ bool prepare(Request request, const Tensor& deltas, const Tensor& out) {
 Tensor channel_numbers(Target target, const Tensor& deltas) {
   const c10::SymInt channels = deltas.sym_size(1);
   const auto options = deltas.options().dtype(compute_type(deltas.scalar_type()));
-  if (target == Target::cpu) {
+  if (target == Target::cpu || target == Target::cuda) {
     return at::arange(deltas.size(1), options).fmod_(4).view({deltas.size(1), 1, 1});
   }
   // Functionalised devices allow no view here.
@@ -73,31 +71,9 @@ Tensor channel_numbers(Target target, const Tensor& deltas) {
       .fmod(4);
 }
 
-Tensor evaluate_on_cuda(const Tensor& deltas, Numbers mean, Numbers std, bool accumulates,
-                        Tensor out) {
-  if (!out.defined()) {
-    pointwise::Pass alone;
-    alone.arguments.push_back({deltas});
-    out = allocate(deltas.sizes(), pointwise::Layout<int64_t>(alone).strides, deltas.scalar_type(),
-                   deltas.device());
-  }
-  [[maybe_unused]] const Launch call{
-      array_of(deltas, data_of(deltas, kName)), array_of(out, out.mutable_data_ptr()),
-      element_type_of(deltas.scalar_type()),    accumulates,
-      {mean[0], mean[1], mean[2], mean[3]},     {std[0], std[1], std[2], std[3]}};
-#ifdef MYOPS_WITH_CUDA
-  const c10::DeviceGuard guard(deltas.device());
-  check_launch(launch(call, current_stream(deltas.device())));
-  return out;
-#else
-  fail_without_cuda(kName);
-#endif
-}
-
 // With `total`, the result is added to that.
 Tensor evaluate(Target target, const Tensor& deltas, Numbers mean, Numbers std,
                 const Tensor& total = {}, const Tensor& into = {}) {
-  if (target == Target::cuda) return evaluate_on_cuda(deltas, mean, std, total.defined(), into);
   static const auto plain = pointwise::Formula::define(kName, rpn_definitions()[0]);
   static const auto adding =
       pointwise::Formula::define(c10::str(kName, ".accumulate"), rpn_definitions()[1]);
@@ -163,8 +139,7 @@ void autograd_of_write(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   const Tensor deltas = given.front().toTensor();
   Tensor out = kRequest == Request::in_place ? deltas : given.back().toTensor();
   if (!is_differentiated(deltas) && !is_differentiated(out)) {
-    const at::AutoDispatchBelowAutograd below;
-    op.redispatchBoxed(keys & c10::after_autograd_keyset, stack);
+    run_and_bump_version(op, keys, *stack);
     return;
   }
   TORCH_CHECK(kRequest != Request::write, kName,

@@ -134,9 +134,10 @@ MYOPS_INLINE V tanh(V x) {
   } else if constexpr (kSingle<V> && instructions::kHasFma) {
     // With u = 2^n and a = r - n ln(2) / 2, tanh(a) is 1 - u plus a small quotient. So it needs no
     // select, and rounds once near 1. n lags behind: it is 0 until that quotient is the smaller
-    // part, and never below -24, so that 1 - u is exact. Where r grows, the quotient matters less.
+    // part, and never below -24, so that 1 - u is exact.
     const V a = at_most(magnitude, 9.05);
-    const V rounded = mul_add(a - 0.075, -2.7, kRounder<V> + 126);
+    const V rounded =
+        mul_add(at_most(magnitude - 0.0866, 8.3), -2.8853900817779268, kRounder<V> + 126);
     const V half_u = V::from_bits(bits_of(rounded) << kMantissaBits<V>);
     const V r = mul_add(rounded - (kRounder<V> + 126), 0.34657359027997264, a);
     const V z = square_for_series(r);

@@ -69,8 +69,9 @@ struct CudaBody {
     [[nodiscard]] MYOPS_INLINE T read(int i, int position) const {
       const pointwise::Operand& source = launch.operands[i];
       if (source.data == nullptr) return static_cast<T>(source.number);
-      return load_element<T>(source.data, source.type,
-                             offset_of(i, int64_t{tile} * kOutputs + position));
+      const int64_t offset = offset_of(i, int64_t{tile} * kOutputs + position);
+      return visit_data<T>(source.data, source.type,
+                           [&](auto* from) { return math::load_widened<1>(from + offset).lanes; });
     }
 
     const Arguments& launch;

@@ -47,13 +47,17 @@ const Filters& usual_filters() {
   return filters;
 }
 
+void check_rank(const Tensor& x) {
+  TORCH_CHECK(x.dim() == 3, kName,
+              ": the input must have the shape [batch, channels, time], but it has ",
+              x.sym_sizes());
+}
+
 Pass checked_pass(const LayerCall& call) {
   const formula::Signature& signature = call.formula->signature;
   call.check_arguments(signature.size, signature.inputs);
   const Tensor& first = call.tensors[0];
-  TORCH_CHECK(first.dim() == 3, kName,
-              ": the input must have the shape [batch, channels, time], but it has ",
-              first.sym_sizes());
+  check_rank(first);
   Pass pass = call.pass();
   pass.for_each_tensor([&](int i, const Tensor& tensor) {
     const c10::SymIntArrayRef sizes = tensor.sym_sizes();
@@ -135,9 +139,10 @@ c10::Synchronized<std::map<const pointwise::cuda::Launchers*, Launcher>>& launch
 }
 
 // Null if nothing was built for it.
-Launcher launcher_of(const pointwise::Specialization& routine) {
+Launcher launcher_of(const pointwise::Specialization& specialized) {
   return launchers().withLock([&](const auto& all) {
-    const auto found = all.find(routine.compiled != nullptr ? routine.compiled->cuda : nullptr);
+    const auto found =
+        all.find(specialized.compiled != nullptr ? specialized.compiled->cuda : nullptr);
     return found == all.end() ? nullptr : found->second;
   });
 }
@@ -177,15 +182,15 @@ void run(Target target, const LayerCall& call, const Pass& pass, at::TensorList 
   if (down.defined()) filters.down = data_of(down, kName);
 
   const bool is_whole = target == Target::cuda && !pass.routine->is_value();
-  const pointwise::Specialization& routine =
+  const pointwise::Specialization& specialized =
       is_whole ? whole_backward_of(*call.formula).specialized(pass.types()) : pass.specialization();
-  pointwise::Job job(pass, routine, first.device());
+  pointwise::Job job(pass, specialized, first.device());
   const int inputs = call.formula->signature.inputs;
   for (int r = 0; r < std::ssize(results); ++r) {
     job.set_result(is_whole ? pass.result_specs[r] : r, results[r], pass.result_specs[r] >= inputs);
   }
   pointwise::Plan& plan = job.unmerged_plan(first.sizes());
-  if (target == Target::cpu) return run_on_cpu(plan, routine.cpu_method(), filters, inputs);
+  if (target == Target::cpu) return run_on_cpu(plan, specialized.cpu_method(), filters, inputs);
 
   const c10::DeviceGuard guard(first.device());
   const int64_t tiles =
@@ -195,8 +200,8 @@ void run(Target target, const LayerCall& call, const Pass& pass, at::TensorList 
               first.sizes());
   const int64_t places[] = {tiles * (kThreadsPerBlock / kWarp), plan.sizes[1], plan.sizes[2]};
   const pointwise::cuda::PartialSums sums(plan, places, first.device());
-  check_launch(launcher_of(routine)(plan, filters, current_stream(first.device())));
-  sums.finish(*routine.compiled->cuda);
+  check_launch(launcher_of(specialized)(plan, filters, current_stream(first.device())));
+  sums.finish(*specialized.compiled->cuda);
 }
 
 Tensor forward(Target target, const LayerCall& call) {
@@ -213,10 +218,10 @@ Tensor forward(Target target, const LayerCall& call) {
 void backward(Target target, const LayerCall& call, const Tensor& gradient,
               at::TensorList gradients) {
   const Pass value = checked_pass(call);
-  TORCH_CHECK(!gradients[call.listed()].defined() && !gradients.back().defined() &&
-                  gradient.sizes() == call.tensors[0].sizes() &&
-                  gradient.device() == call.tensors[0].device(),
-              kName, ": the arguments of an internal operator do not fit");
+  check_fit(!gradients[call.listed()].defined() && !gradients.back().defined() &&
+                gradient.sizes() == call.tensors[0].sizes() &&
+                gradient.device() == call.tensors[0].device(),
+            kName);
   pointwise::Tensors into(gradients.begin(), gradients.begin() + call.listed());
   const Pass pass = backward_of(value, gradient, into);
   pointwise::Tensors results;
@@ -238,9 +243,7 @@ void backward(Target target, const LayerCall& call, const Tensor& gradient,
 // For a module whose activation has a hook, and so must be called between the two.
 template <auto kResample>
 Tensor resample(const Tensor& x) {
-  TORCH_CHECK(x.dim() == 3, kName,
-              ": the input must have the shape [batch, channels, time], but it has ",
-              x.sym_sizes());
+  check_rank(x);
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   return kResample(x, Tensor());
 }

@@ -36,10 +36,10 @@ pointwise::Pass pass_of(const LayerCall& call) {
   const int64_t rows = call.tensors[0].dim() > 0 ? call.tensors[0].size(0) : 0;
   pointwise::Derivation derivation{pointwise::Derivation::Kind::laplacian};
   for (int i = 0; i < signature.inputs; ++i) {
-    TORCH_CHECK(rows >= 2 && rows <= formula::kMaxRoutineArguments && call.tensors[i].dim() > 0 &&
-                    call.tensors[i].size(0) == rows &&
-                    (!weights.defined() || weights.sizes() == at::IntArrayRef{rows - 2}),
-                kLaplacianRows.name, ": the arguments of an internal operator do not fit");
+    check_fit(rows >= 2 && rows <= formula::kMaxRoutineArguments && call.tensors[i].dim() > 0 &&
+                  call.tensors[i].size(0) == rows &&
+                  (!weights.defined() || weights.sizes() == at::IntArrayRef{rows - 2}),
+              kLaplacianRows.name);
     derivation.arguments.push_back(i);
   }
   derivation.directions = static_cast<int>(rows - 2);

@@ -34,26 +34,19 @@ std::optional<Target> plain_target(const Pass& pass) {
 }
 
 Needs::Needs(const Pass& pass) {
-  pass.for_each_tensor([&](int /*position*/, const at::Tensor& tensor) { look_at(tensor); });
+  pass.for_each_tensor([&](int /*position*/, const at::Tensor& tensor) {
+    history = history || needs_history(tensor);
+    tangent = tangent || torch::autograd::isFwGradDefined(tensor);
+  });
 }
 
-Needs::Needs(c10::ArrayRef<c10::IValue> arguments) {
-  for (const c10::IValue& argument : arguments) {
-    if (argument.isTensor() && argument.toTensor().defined()) look_at(argument.toTensor());
-  }
-}
-
-void Needs::look_at(const at::Tensor& tensor) {
-  history = history || (tensor.requires_grad() && at::GradMode::is_enabled());
-  tangent = tangent || torch::autograd::isFwGradDefined(tensor);
-}
-
-Tensors run_differentiably(const Pass& pass, Needs needs, c10::function_ref<Tensors()> run_below) {
+Tensors run_differentiably(const Pass& pass, c10::function_ref<Tensors()> run) {
+  const Needs needs(pass);
   decltype(make_node<PassBackward>(pass, false)) node;
   if (needs.history) node = make_node<PassBackward>(pass, /*in_place=*/false);
   Tensors results = [&] {
     const at::AutoDispatchBelowADInplaceOrView below;
-    return run_below();
+    return run();
   }();
   for (size_t r = 0; node && r < results.size(); ++r)
     torch::autograd::set_history(results[r], node);
@@ -73,7 +66,7 @@ Tensors run_differentiably(const Pass& pass, Needs needs, c10::function_ref<Tens
 Tensors evaluate(const Pass& pass) {
   const auto target = plain_target(pass);
   if (!target) return call_evaluate(pass);
-  return run_differentiably(pass, Needs(pass), [&] { return compute(*target, pass); });
+  return run_differentiably(pass, [&] { return compute(*target, pass); });
 }
 
 }  // namespace myops::pointwise

@@ -1,7 +1,6 @@
 // Computes passes so that they can be differentiated, in both modes.
 #pragma once
 
-#include <ATen/core/ivalue.h>
 #include <c10/util/FunctionRef.h>
 #include <myops/pointwise/execution/compute.h>
 
@@ -10,18 +9,14 @@ namespace myops::pointwise {
 // What autograd wants of a call.
 struct Needs {
   explicit Needs(const Pass& pass);
-  explicit Needs(c10::ArrayRef<c10::IValue> arguments);
   [[nodiscard]] bool any() const { return history || tangent; }
 
   bool history = false;
   bool tangent = false;
-
- private:
-  void look_at(const at::Tensor& tensor);
 };
 
-// Gives the results of `run_below`, which computes the pass, their history and their tangents.
-Tensors run_differentiably(const Pass& pass, Needs needs, c10::function_ref<Tensors()> run_below);
+// Gives the results of `run`, which computes the pass, their history and their tangents.
+Tensors run_differentiably(const Pass& pass, c10::function_ref<Tensors()> run);
 
 // Where the dispatcher would go straight from autograd to a target.
 std::optional<Target> plain_target(const Pass& pass);

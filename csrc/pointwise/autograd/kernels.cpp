@@ -8,17 +8,14 @@
 namespace myops::pointwise {
 namespace {
 
-void run_below(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack& stack) {
-  const at::AutoDispatchBelowADInplaceOrView below;
-  op.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, &stack);
+bool any_is_differentiated(c10::ArrayRef<c10::IValue> values) {
+  return std::ranges::any_of(values, [](const c10::IValue& value) {
+    return value.isTensor() && is_differentiated(value.toTensor());
+  });
 }
 
-void run_and_bump_version(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack& stack) {
-  const at::AutoDispatchBelowAutograd below;
-  op.redispatchBoxed(keys & c10::after_autograd_keyset, &stack);
-}
-
-void run_in_place(const OperatorCall& call, c10::DispatchKeySet keys, Stack& stack, Needs needs) {
+void run_in_place(const OperatorCall& call, c10::DispatchKeySet keys, Stack& stack) {
+  const Needs needs(call.pass);
   const at::Tensor& self = call.destination;
   torch::autograd::check_inplace(self, needs.history);
   if (needs.tangent || self.scalar_type() != call.pass.dtype || self.is_complex()) {
@@ -36,8 +33,7 @@ void run_in_place(const OperatorCall& call, c10::DispatchKeySet keys, Stack& sta
 }  // namespace
 
 void autograd_kernel(const Overload& overload, c10::DispatchKeySet keys, Stack& stack) {
-  const Needs needs(torch::jit::last(stack, overload.argument_count()));
-  if (!needs.any()) {
+  if (!any_is_differentiated(torch::jit::last(stack, overload.argument_count()))) {
     const auto run = overload.writes == Writes::functional ? run_below : run_and_bump_version;
     run(overload.handle(), keys, stack);
     return;
@@ -47,13 +43,13 @@ void autograd_kernel(const Overload& overload, c10::DispatchKeySet keys, Stack& 
               ": functions with out=... arguments don't support automatic differentiation, but one "
               "of the arguments requires grad or has a tangent");
   if (overload.writes == Writes::in_place) {
-    run_in_place(call, keys, stack, needs);
+    run_in_place(call, keys, stack);
   } else if (goes_to_builtin(call.pass)) {
     overload.return_on(stack, call_functional(call, stack));
   } else if (!is_supported_float(call.pass.dtype)) {
     overload.return_on(stack, compute(Target::decomposed, call.pass)[0]);
   } else {
-    run_differentiably(call.pass, needs, [&] {
+    run_differentiably(call.pass, [&] {
       run_below(overload.handle(), keys, stack);
       return Tensors{stack.back().toTensor()};
     });
@@ -63,12 +59,11 @@ void autograd_kernel(const Overload& overload, c10::DispatchKeySet keys, Stack& 
 void evaluate_autograd_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                               Stack* stack) {
   const auto packed = torch::jit::last(*stack, kEvaluateArguments);
-  const Needs needs(packed[0].toListRef());
-  if (!needs.any()) {
+  if (!any_is_differentiated(packed[0].toListRef())) {
     run_below(op, keys, *stack);
     return;
   }
-  run_differentiably(unpack(packed), needs, [&] {
+  run_differentiably(unpack(packed), [&] {
     run_below(op, keys, *stack);
     const std::vector<at::Tensor> results = stack->back().toTensorVector();
     return Tensors(results.begin(), results.end());

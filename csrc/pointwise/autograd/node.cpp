@@ -42,19 +42,6 @@ int factor_equal_to(const Pass& pass, int result) {
   return position >= pass.routine->arguments.arity ? position : -1;
 }
 
-// The Slope's pass reads the result. If its derivatives went back through that, each order would
-// double the nodes. So they go straight to the input, from a twin of the result that has its edge.
-Kind prepare_slope(Pass& pass, const BackwardContext& context) {
-  if (!at::GradMode::is_enabled() || context.node == nullptr || !plain_target(pass) ||
-      Needs(pass).tangent) {
-    return Kind::scale;
-  }
-  at::Tensor& result = pass.arguments[0].tensor;
-  result = result.detach();
-  torch::autograd::impl::set_gradient_edge(result, context.node->next_edge(0));
-  return Kind::scale_in_input;
-}
-
 torch::autograd::edge_list edges_of(const Pass& pass) {
   torch::autograd::edge_list edges(pass.size());
   pass.for_each_tensor([&](int position, const at::Tensor& tensor) {
@@ -81,8 +68,7 @@ variable_list PassRule::backward(const variable_list& incoming,
     derived.arguments.push_back({incoming[r]});
   }
   if (wanted.empty() || derivation.results.empty()) return gradients;
-  derived.routine = reads_result ? &pass.routine->derive({prepare_slope(derived, context)})
-                                 : &pass.routine->derive(derivation);
+  derived.routine = &pass.routine->derive(reads_result ? Derivation{Kind::scale} : derivation);
 
   // Autograd's engine sums and converts the gradient of an argument that was not saved.
   derivation.arguments.clear();

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <myops/pointwise/plan.h>
-#include <myops/runtime/convert.h>
+#include <myops/runtime/threads.h>
 
 #include <cstring>
 
@@ -99,33 +99,17 @@ MYOPS_INLINE void store_as(V value, Stored* to, int64_t stride, int count) {
 
 template <class V>
 MYOPS_INLINE V load_pack(const Operand& source, int64_t offset, int count) {
-  using T = typename V::Element;
   if (source.data == nullptr) return V(source.number);
-  const int64_t stride = source.strides[0];
-  if constexpr (sizeof(T) == sizeof(float)) {
-    if (source.type == ElementType::float16) {
-      return load_as<V>(static_cast<const Float16*>(source.data) + offset, stride, count);
-    }
-    if (source.type == ElementType::bfloat16) {
-      return load_as<V>(static_cast<const BFloat16*>(source.data) + offset, stride, count);
-    }
-  }
-  return load_as<V>(static_cast<const T*>(source.data) + offset, stride, count);
+  return visit_data<typename V::Element>(source.data, source.type, [&](auto* from) {
+    return load_as<V>(from + offset, source.strides[0], count);
+  });
 }
 
 template <class V>
 MYOPS_INLINE void store_pack(V value, const Operand& result, int64_t offset, int count) {
-  using T = typename V::Element;
-  const int64_t stride = result.strides[0];
-  if constexpr (sizeof(T) == sizeof(float)) {
-    if (result.type == ElementType::float16) {
-      return store_as(value, static_cast<Float16*>(result.data) + offset, stride, count);
-    }
-    if (result.type == ElementType::bfloat16) {
-      return store_as(value, static_cast<BFloat16*>(result.data) + offset, stride, count);
-    }
-  }
-  store_as(value, static_cast<T*>(result.data) + offset, stride, count);
+  visit_data<typename V::Element>(result.data, result.type, [&](auto* to) {
+    store_as(value, to + offset, result.strides[0], count);
+  });
 }
 
 }  // namespace myops::pointwise::cuda

@@ -17,9 +17,9 @@ void apply(const c10::OperatorHandle& /*op*/, Stack* stack) {
   const Formula& formula = *found;
   const auto tensors = given[1].toListRef();
   const auto numbers = given[2].toListRef();
-  TORCH_CHECK(std::ssize(tensors) == formula.signature.size && numbers.size() == tensors.size() &&
-                  formula.value.result_count() == 1 && formula.key.find('\n') != std::string::npos,
-              formula.op, ": the arguments of an internal operator do not fit the formula");
+  check_fit(std::ssize(tensors) == formula.signature.size && numbers.size() == tensors.size() &&
+                formula.value.result_count() == 1 && formula.key.find('\n') != std::string::npos,
+            formula.op);
   at::Tensor result = evaluate(value_pass(found, [&](int i) -> const c10::IValue& {
     return tensors[i].isNone() ? numbers[i] : tensors[i];
   }))[0];
@@ -39,8 +39,7 @@ Pass unpack_term(c10::ArrayRef<c10::IValue> packed) {
   const int count = pass.formula->signature.size;
   unpack_arguments(packed.slice(1), count, pass);
   const at::DimVector orders = packed[5].toDimVector();
-  TORCH_CHECK(std::ssize(orders) == count && pass.routine->result_count() == 1, pass.formula->op,
-              ": the arguments of an internal operator do not fit the formula");
+  check_fit(std::ssize(orders) == count && pass.routine->result_count() == 1, pass.formula->op);
   for (int position = count - 1; position >= 0; --position) {
     TORCH_CHECK(orders[position] >= 0 && orders[position] <= formula::kMaxOrder, pass.formula->op,
                 ": derivatives go up to order ", formula::kMaxOrder, ", but got ",

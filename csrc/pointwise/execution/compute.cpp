@@ -36,7 +36,7 @@ bool is_summed(const Pass& pass, int result, const Layout<Size>& layout) {
 at::ScalarType type_for_loops(const Pass& pass, int result, bool summed, Target target) {
   const bool is_writable =
       pass.type_of_result(result) == pass.stored_type() && (!summed || target == Target::cuda);
-  return is_writable ? pass.dtype : pass.computed_type();
+  return is_writable ? pass.stored_type() : pass.computed_type();
 }
 
 // A result that needs no sum is laid out as the value is. One that does is contiguous.

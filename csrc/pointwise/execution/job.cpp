@@ -3,10 +3,10 @@
 
 namespace myops::pointwise {
 
-Job::Job(const Pass& pass, const Specialization& routine, c10::Device device)
+Job::Job(const Pass& pass, const Specialization& specialized, c10::Device device)
     : pass_(pass),
-      routine_(routine),
-      tensors_(pass.size() + routine.schedules->graph.results().size()) {
+      specialized_(specialized),
+      tensors_(pass.size() + specialized.schedules->graph.results().size()) {
   operands_.resize_for_overwrite(tensors_.size());
   plan_.storage = element_type_of(pass.stored_type());
   plan_.rank = 0;
@@ -34,7 +34,7 @@ Job::Job(const Pass& pass, const Specialization& routine, c10::Device device)
 
 void Job::set_result(int index, const at::Tensor& tensor, bool summed) {
   const int position =
-      plan_.sources + (routine_.compiled != nullptr ? routine_.results[index] : index);
+      plan_.sources + (specialized_.compiled != nullptr ? specialized_.results[index] : index);
   bind(position, tensor);
   operands_[position].data = tensor.mutable_data_ptr();
   operands_[position].summed = summed;
@@ -57,6 +57,7 @@ Plan& Job::unmerged_plan(at::IntArrayRef sizes) {
 }
 
 void Job::bind(int position, const at::Tensor& tensor) {
+  TORCH_INTERNAL_ASSERT(compute_type(tensor.scalar_type()) == pass_.computed_type());
   tensors_[position] = &tensor;
   operands_[position].data = data_of(tensor, pass_.formula->op);
   operands_[position].type = element_type_of(tensor.scalar_type());
@@ -87,10 +88,11 @@ bool Job::add_axis(at::IntArrayRef sizes, int axis, bool may_merge) {
 
 bool run_fused(const Pass& pass, const Layout<int64_t>& layout, const Tensors& results,
                c10::Device device, bool with_cuda_loops) {
-  const Specialization& routine = pass.specialization();
-  const cuda::Launchers* launchers = routine.compiled != nullptr ? routine.compiled->cuda : nullptr;
+  const Specialization& specialized = pass.specialization();
+  const cuda::Launchers* launchers =
+      specialized.compiled != nullptr ? specialized.compiled->cuda : nullptr;
   if (with_cuda_loops && launchers == nullptr) return false;
-  Job job(pass, routine, device);
+  Job job(pass, specialized, device);
   for (int r = 0; r < std::ssize(results); ++r) {
     const bool is_summed = pass.result_specs[r] >= 0 && !has_shape(results[r], layout.sizes);
     if (is_summed && with_cuda_loops && !launchers->roles.is_backward) return false;
@@ -98,7 +100,8 @@ bool run_fused(const Pass& pass, const Layout<int64_t>& layout, const Tensors& r
   }
   Plan* plan = job.plan(layout);
   if (plan == nullptr) return false;
-  with_cuda_loops ? cuda::run(*plan, *launchers, device) : cpu::run(*plan, routine.cpu_method());
+  with_cuda_loops ? cuda::run(*plan, *launchers, device)
+                  : cpu::run(*plan, specialized.cpu_method());
   return true;
 }
 

@@ -9,7 +9,7 @@ namespace myops::pointwise {
 class Job {
  public:
   // If a compiled routine serves the pass, the plan has all of its results.
-  Job(const Pass& pass, const Specialization& routine, c10::Device device);
+  Job(const Pass& pass, const Specialization& specialized, c10::Device device);
 
   // Of the routine's results. `tensor` must outlive the job.
   void set_result(int index, const at::Tensor& tensor, bool summed);
@@ -26,7 +26,7 @@ class Job {
   bool add_axis(at::IntArrayRef sizes, int axis, bool may_merge);
 
   const Pass& pass_;
-  const Specialization& routine_;
+  const Specialization& specialized_;
   Plan plan_;
   c10::SmallVector<Operand, 12> operands_;
   c10::SmallVector<const at::Tensor*, 12> tensors_;

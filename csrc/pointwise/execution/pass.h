@@ -47,12 +47,14 @@ struct Pass {
   [[nodiscard]] formula::Types types() const {
     formula::Types found{element_type_of(dtype), 0, formula->in_float64};
     if (!routine->depends_on_types || size_of(found.result) > 2) return found;
-    for_each_tensor([&](int position, const at::Tensor& tensor) {
-      if (routine->arguments.is_parameter(position) && tensor.dim() > 0 &&
-          tensor.is_floating_point() && tensor.scalar_type() != dtype) {
-        found.wide_parameters |= uint64_t{1} << position;
+    for (int i = routine->arguments.inputs; i < routine->arguments.arity; ++i) {
+      const at::Tensor& tensor = arguments[i].tensor;
+      if (tensor.defined() && tensor.scalar_type() == dtype) continue;
+      found.other_parameters |= uint64_t{1} << i;
+      if (tensor.defined() && tensor.dim() > 0 && tensor.is_floating_point()) {
+        found.wide_parameters |= uint64_t{1} << i;
       }
-    });
+    }
     return found;
   }
   [[nodiscard]] const Specialization& specialization() const {

@@ -11,8 +11,10 @@ constexpr const char* kPrelude = R"(
 #define MYOPS_INLINE
 namespace myops {
 namespace math {
-constexpr double kInfinity = __builtin_huge_val(), kNaN = __builtin_nan("");
+inline double from_bits(long long bits) { return __longlong_as_double(bits); }
 }
+#define kInfinity from_bits(0x7ff0000000000000)
+#define kNaN from_bits(0x7ff8000000000000)
 template <class T> T abs(T x) { return fabs(x); }
 template <class T> T round(T x) { return rint(x); }
 template <class T> T bell(T x) { return exp(T(-0.5) * (x * x)); }

@@ -2,14 +2,6 @@
 #include <myops/pointwise/schemas/internal.h>
 
 namespace myops::pointwise {
-namespace {
-
-void check_fit(bool fits, const Pass& pass) {
-  TORCH_CHECK(fits, pass.formula->op,
-              ": the arguments of an internal operator do not fit the formula");
-}
-
-}  // namespace
 
 torch::jit::Stack pack(const Pass& pass) {
   c10::List<at::Tensor> tensors;
@@ -35,15 +27,15 @@ void unpack_arguments(c10::ArrayRef<c10::IValue> tensors_positions_numbers, int 
   const auto numbers = tensors_positions_numbers[2].toListRef();
   check_fit(std::ssize(numbers) == count && positions.size() == tensors.size() &&
                 is_supported_float(pass.dtype),
-            pass);
+            pass.formula->op);
   for (const c10::IValue& number : numbers) pass.arguments.push_back({{}, number.toDouble()});
   for (size_t i = 0; i < tensors.size(); ++i) {
     const int64_t position = positions[i].toInt();
     check_fit(position >= 0 && position < count && !pass.arguments[position].tensor.defined(),
-              pass);
+              pass.formula->op);
     const at::Tensor& tensor = pass.arguments[position].tensor = tensors[i].toTensor();
     check_dense(tensor, pass.formula->op, pass.formula->name_of(static_cast<int>(position)));
-    check_fit(!tensor.is_complex(), pass);
+    check_fit(!tensor.is_complex(), pass.formula->op);
   }
 }
 
@@ -57,12 +49,12 @@ Pass unpack(c10::ArrayRef<c10::IValue> packed) {
     check_fit(spec >= kAsWideValue && spec < pass.size() &&
                   (spec < 0 || (pass.arguments[spec].tensor.defined() &&
                                 pass.arguments[spec].tensor.is_floating_point())),
-              pass);
+              pass.formula->op);
     pass.result_specs.push_back(static_cast<int>(spec));
   }
   check_fit(std::ssize(pass.result_specs) == pass.routine->result_count() &&
                 !packed[0].toListRef().empty(),
-            pass);
+            pass.formula->op);
   return pass;
 }
 

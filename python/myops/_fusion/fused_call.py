@@ -47,7 +47,7 @@ class Recipe:
     is_wide: list[bool]  # For each result: whether it is float32 where `dtype` has 16 bits.
     slot_count: int
     given: list[int]  # The slot of each value that the fused call is called with.
-    steps: dict[int, ParameterOp]
+    parameter_ops: dict[int, ParameterOp]
     arguments: list[int]  # The slots that the formula reads.
     # For a result whose gradient does not reach every argument: the arguments that it does reach.
     reaches: dict[int, list[int]]
@@ -58,7 +58,7 @@ class Recipe:
 
     @property
     def depends_on_sizes(self) -> bool:
-        return any(step.op is not torch.detach for step in self.steps.values())
+        return any(call.op is not torch.detach for call in self.parameter_ops.values())
 
 
 class FusedCall:
@@ -93,8 +93,8 @@ class FusedCall:
         if recipe.copied and torch.is_grad_enabled():
             for index in recipe.copied:
                 values[recipe.given[index]] = given[index].clone()
-        for slot, step in recipe.steps.items():
-            values[slot] = step.run(values, device)
+        for slot, call in recipe.parameter_ops.items():
+            values[slot] = call.run(values, device)
         arguments = [values[slot] for slot in recipe.arguments]
         numbers = [0.0 if isinstance(x, Tensor) else x for x in arguments[1:]] if packed else []
         if packed and packed[0].dtype == recipe.dtype and all(abs(n) < 1e38 for n in numbers):

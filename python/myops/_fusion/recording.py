@@ -40,7 +40,7 @@ class _Recorder(OperatorTracer):
         self.slots: list[Tensor] = []
         self.given: list[int] = []
         self.inputs: list[int] = []
-        self.steps: dict[int, ParameterOp] = {}
+        self.parameter_ops: dict[int, ParameterOp] = {}
         self.operands: dict[int, int] = {}  # The slot of each tensor that comes from parameters.
         self.shapes: dict[int, tuple[int, ...]] = {}  # In which an operand meets the inputs.
         self.positions = torch.empty(0)
@@ -103,12 +103,14 @@ class _Recorder(OperatorTracer):
         result = op(*args, **kwargs)
         # The real tensor's strides may not allow a view.
         replayed = torch.reshape if op in _VIEWS else op
-        step = ParameterOp(replayed, tuple(refer(args)), {k: refer(v) for k, v in kwargs.items()})
+        call = ParameterOp(replayed, tuple(refer(args)), {k: refer(v) for k, v in kwargs.items()})
         for item, tensor in enumerate(aten.tensors_in(result)):
-            self.steps[len(self.slots)] = step if tensor is result else step._replace(item=item)
+            self.parameter_ops[len(self.slots)] = (
+                call if tensor is result else call._replace(item=item)
+            )
             if self.has_gradients and not torch.is_grad_enabled():
                 self.slots.append(tensor)
-                self.steps[len(self.slots)] = ParameterOp(
+                self.parameter_ops[len(self.slots)] = ParameterOp(
                     torch.detach, (Slot(len(self.slots) - 1),), {}
                 )
             self._add_slot(tensor, is_operand=True)
@@ -168,7 +170,7 @@ class _Recorder(OperatorTracer):
             is_wide=[result.dtype != self.dtype for result in returned],
             slot_count=len(self.slots),
             given=self.given,
-            steps=self._steps_for(passed),
+            parameter_ops=self._parameter_ops_for(passed),
             arguments=passed,
             reaches={
                 result: [i for i, slot in enumerate(arguments) if slot in own]
@@ -208,7 +210,7 @@ class _Recorder(OperatorTracer):
         tensor = self.slots[slot]
 
         def then(op: Any, *more: Any) -> int:
-            self.steps[len(self.slots)] = ParameterOp(op, (Slot(slot), *more), {})
+            self.parameter_ops[len(self.slots)] = ParameterOp(op, (Slot(slot), *more), {})
             self.slots.append(tensor)
             return len(self.slots) - 1
 
@@ -224,17 +226,17 @@ class _Recorder(OperatorTracer):
                 slot = then(torch.reshape, shape)
         return slot
 
-    def _steps_for(self, slots: Sequence[int]) -> dict[int, ParameterOp]:
+    def _parameter_ops_for(self, slots: Sequence[int]) -> dict[int, ParameterOp]:
         def read_by(value: Any) -> list[int]:
             if type(value) is Slot:
                 return [value.number]
             return [n for item in value for n in read_by(item)] if type(value) is list else []
 
         needed = set(slots)
-        for slot, step in reversed(self.steps.items()):
+        for slot, call in reversed(self.parameter_ops.items()):
             if slot in needed:
-                needed.update(read_by([*step.args, *step.kwargs.values()]))
-        return {slot: step for slot, step in self.steps.items() if slot in needed}
+                needed.update(read_by([*call.args, *call.kwargs.values()]))
+        return {slot: call for slot, call in self.parameter_ops.items() if slot in needed}
 
 
 class _Calls(CallTracer):

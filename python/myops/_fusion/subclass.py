@@ -18,6 +18,7 @@ from myops._torch import modes
 
 # A module whose calls keep changing has its own forward run from then on, for any new kind of call.
 MAX_VARIANTS = 16
+_KEPT_CLASSES = 256  # Beyond these, a class and its formulas live only as long as its modules.
 
 _Match = tuple[Variant | None, list[Tensor]]  # With the module's tensors that the variant reads.
 
@@ -99,12 +100,12 @@ def _wrapped(original: Any, run: Callable[..., Any]) -> Any:
     return wrapper
 
 
-@functools.cache
+@functools.lru_cache(_KEPT_CLASSES)
 def runner_of(original: type[Module], compile: bool) -> _Runner:
     return _Runner(original, compile)
 
 
-@functools.cache
+@functools.lru_cache(_KEPT_CLASSES)
 def converted_class(original: Any, compile: bool) -> type[Module]:
     def __reduce_ex__(self: Module, protocol: int) -> Any:
         make, arguments, *state = original.__reduce_ex__(self, max(protocol, 2))

@@ -98,8 +98,8 @@ class Watcher:
         if type(value) in (list, tuple, *_DICTS):
             return self._container(guard(_as_container), value)
         if isinstance(value, types.MethodType):
-            bearer = self.read(guard(_as_identity), value, operator.attrgetter("__self__"))
-            return types.MethodType(getattr(value.__func__, ORIGINAL, value.__func__), bearer)
+            instance = self.read(guard(_as_identity), value, operator.attrgetter("__self__"))
+            return types.MethodType(getattr(value.__func__, ORIGINAL, value.__func__), instance)
         if isinstance(value, functools.partial):
             index = guard(type)
             parts = map(operator.attrgetter, ("func", "args", "keywords"))

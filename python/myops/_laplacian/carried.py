@@ -12,7 +12,7 @@ from myops._torch import aten
 from myops._tracing.finish import finish
 from myops._tracing.graph import Graph, Node, unnamed_signature
 
-_MOST_STEPS = 32
+_MOST_OPERATORS = 32
 _MOST_INPUTS = 3
 _MOST_PARAMETERS = 24
 
@@ -81,7 +81,7 @@ class _Chain:
 
     def is_too_long(self) -> bool:
         return (
-            len(self.steps) > _MOST_STEPS
+            len(self.steps) > _MOST_OPERATORS
             or len(self.inputs) > _MOST_INPUTS
             or len(self.parameters) > _MOST_PARAMETERS
         )

@@ -10,10 +10,11 @@ from myops import _C
 from myops._tracing import rules
 from myops._tracing.errors import FormulaError
 from myops._tracing.finish import finish
-from myops._tracing.graph import formula_called_by, unnamed_signature
+from myops._tracing.graph import Graph, formula_called_by, unnamed_signature
 from myops._tracing.trace import trace
 
-SUM = _C.Formula("myops formula 1\nsum(a, b)\nargument 0\nargument 1\nadd 0 1\nresults 2\n")
+_GRAPH = Graph()
+SUM = finish("sum(a, b)", [_GRAPH.argument(0) + _GRAPH.argument(1)])
 
 # Their numbers are passed at each call, so one that changes makes no new formula.
 _ARITHMETIC = {"add", "sub", "rsub", "mul", "div"}

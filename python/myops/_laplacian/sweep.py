@@ -73,10 +73,10 @@ class Sweep:
         self.needs_reverse_mode |= modes.is_in_autograd_function()
         if name.endswith("_like") or name.startswith("new_"):
             first, *others = given
-            like = torch.empty(
+            template = torch.empty(
                 given[first].shape, dtype=given[first].dtype, device=given[first].device
             )
-            return op(like, **{key: given[key] for key in others})
+            return op(template, **{key: given[key] for key in others})
         if (written := aten.written_by(op, given)) is not None:
             return self._write(op, name, given, written, jets)
         return self._compute(op, name, given, jets)

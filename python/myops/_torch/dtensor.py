@@ -28,12 +28,6 @@ def register(overloads: list[Any]) -> None:
     handlers.update(dict.fromkeys(overloads, _run))
 
 
-def _mapped(function: Any, value: Any) -> Any:
-    if isinstance(value, (list, tuple)):
-        return [_mapped(function, item) for item in value]
-    return function(value) if isinstance(value, Tensor) else value
-
-
 def _meta_of(tensor: Tensor) -> TensorMeta:
     return TensorMeta(tensor.shape, tensor.stride(), tensor.dtype)
 
@@ -141,11 +135,11 @@ def _run(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
 
     if written is not None:
-        op(*_mapped(to_local, args), **{key: to_local(out) for key, out in kwargs.items()})
+        op(*aten.map_tensors(to_local, args), **{key: to_local(out) for key, out in kwargs.items()})
         return written
     with aten.untraced():  # The whole result's strides, which all ranks must agree on.
-        whole = op(*_mapped(to_meta, args))
-    local = op(*_mapped(to_local, args))
+        whole = op(*aten.map_tensors(to_meta, args))
+    local = op(*aten.map_tensors(to_local, args))
     return (
         to_global(local, whole) if isinstance(local, Tensor) else list(map(to_global, local, whole))
     )

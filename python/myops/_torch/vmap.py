@@ -46,18 +46,18 @@ def _batch_operator(op: Any, inputs: int, _info: Any, axes: Any, *args: Any) -> 
 def _batch_evaluate(
     info: Any, in_dims: Any, tensors: list[Tensor], positions: list[int], *rest: Any
 ) -> tuple[list[Tensor], list[int]]:
-    like: list[int] = rest[-2]
+    specs: list[int] = rest[-2]
     rank = max(map(_rank, tensors, in_dims[0]))
     shapes, moved = {}, []
     for tensor, axis, position in zip(tensors, in_dims[0], positions, strict=True):
-        if position in like and axis is None:  # Its gradient must not be summed over the batch.
+        if position in specs and axis is None:  # Its gradient must not be summed over the batch.
             tensor, axis = tensor.expand(info.batch_size, *tensor.shape), 0
         if axis is not None:
             shapes[position] = tensor.movedim(axis, 0).shape
         moved.append(_to_front(tensor, axis, rank))
     results = _EVALUATE(moved, positions, *rest)
-    pairs = zip(results, like, strict=True)
-    return [result if i < 0 else result.view(shapes[i]) for result, i in pairs], [0] * len(like)
+    pairs = zip(results, specs, strict=True)
+    return [result if i < 0 else result.view(shapes[i]) for result, i in pairs], [0] * len(specs)
 
 
 torch.library.register_vmap(_EVALUATE, _batch_evaluate)

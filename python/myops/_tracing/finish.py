@@ -26,9 +26,9 @@ def finish(
 
     def beside(operand: Node, others: Sequence[Node]) -> Node:
         """Eager rounds a number to the type of the tensor that it meets."""
-        if operand.operation != "narrow" or operand in varying:
+        if operand.operation != "narrow" or not operand.number or operand in varying:
             return operand
-        tensor = next((other for other in others if other in varying), operand.operands[1])
+        tensor = next((other for other in others if other in varying), graph.argument(0))
         return graph.step("narrow", (operand.operands[0], tensor))
 
     for node in nodes:

@@ -8,14 +8,21 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from myops._tracing.errors import FormulaError, refusal
+from myops import _C
+from myops._compare import Outcome, find_difference
+from myops._torch import aten
+from myops._tracing.errors import Place, refusal
+from myops._tracing.finish import finish
 from myops._tracing.formula import Differ, Shape, merge_equal
+from myops._tracing.graph import Node, unnamed_signature
 from myops._tracing.sizes import ComputesWithSize, SizeWatcher, refusal_of_size
 from myops._tracing.trace import trace
 
 _OF_SHAPE = {"shape", "size", "numel", "nelement", "__len__", "dim", "ndim", "ndimension"}
 _LONG = 2**16 + 3
 _MOST_AXES = 6
+_POINTS = 1000
+_OTHER_DEVICE = torch.device("cuda")
 
 
 class _Questions(TorchFunctionMode):
@@ -28,13 +35,30 @@ class _Questions(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, _types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        answer = function(*args, **(kwargs or {}))
+        def real(value: Any) -> Any:
+            return "cpu" if value is _OTHER_DEVICE else value
+
+        answer = function(*map(real, args), **{k: real(v) for k, v in (kwargs or {}).items()})
         is_property = getattr(function, "__name__", "") == "__get__"
         name = getattr(function.__self__ if is_property else function, "__name__", "")
         self.reads_shape |= name in _OF_SHAPE
-        if name in ("is_cuda", "is_cpu", "is_contiguous", "requires_grad"):
+        if name in ("is_cuda", "is_cpu", "is_contiguous", "device", "requires_grad"):
             self.asked.add(name)
-        return not answer if name == self.reversed_question else answer
+        if name != self.reversed_question:
+            return answer
+        return _OTHER_DEVICE if name == "device" else not answer
+
+
+class _Comparisons(SizeWatcher):
+    """Counts the comparisons of sizes, and gives the other answer to one of them."""
+
+    def __init__(self, reversed_one: int = 0) -> None:
+        super().__init__(real=(0, 1))
+        self.reversed_one, self.count = reversed_one, 0
+
+    def decide(self, answer: bool) -> bool:
+        self.count += 1
+        return answer != (self.count == self.reversed_one)
 
 
 def _far_shapes(shape: Shape) -> Iterator[Shape]:
@@ -57,26 +81,36 @@ def check_independence(
 
         return trace(watched, [torch.float64] * inputs, parameters, on, torch.float64)[0]
 
-    def compare(on: Shape, mode: TorchFunctionMode, refuse: Callable[..., FormulaError]) -> None:
+    def difference(on: Shape, mode: TorchFunctionMode) -> tuple[Node, Place | None] | None:
         try:
             other = run(on, mode)
         except Exception:  # It is the user's code that fails.
-            return
+            return None
         try:
             merge_equal([usual, other])
         except Differ as differ:
-            raise refuse(differ.place) from None
+            return other, differ.place
+        return None
+
+    def values_of(result: Node) -> Outcome:
+        count, random = inputs + len(parameters), torch.Generator("cpu").manual_seed(0)
+        formula = finish(unnamed_signature("probe", inputs, count), [result])
+        with aten.plain_cpu_autograd():
+            points = 3 * torch.randn(inputs, _POINTS, generator=random, dtype=torch.float64)
+            evaluate = _C.make_evaluator(formula, torch.float64, [False])
+            return Outcome(evaluate(*points, *parameters) or (), [])
 
     usual = run(shape, questions := _Questions())
     if questions.reads_shape:
+        comparisons = _Comparisons()
         with contextlib.suppress(ComputesWithSize):
-            run(shape, SizeWatcher(real=(0, 1)))
-        for far in _far_shapes(shape):
-            compare(far, _Questions(), refusal_of_size)
+            run(shape, comparisons)
+        trials = [(shape, _Comparisons(i + 1)) for i in range(comparisons.count)]
+        for trial in [*trials, *((far, _Questions()) for far in _far_shapes(shape))]:
+            if found := difference(*trial):
+                raise refusal_of_size(found[1])
     for name in sorted(questions.asked):
-        reason = f"its steps depend on {name}"
-        compare(
-            shape,
-            _Questions(name),
-            lambda at, why=reason: refusal(why, "Write one formula for both cases", at),
-        )
+        # Code often spells one formula in two ways, as for training and for inference.
+        found = difference(shape, _Questions(name))
+        if found and find_difference(values_of(found[0]), values_of(usual), 1e-9):
+            raise refusal(f"its values depend on {name}", "Write one formula for both", found[1])

@@ -13,30 +13,37 @@ from torch import Tensor
 from myops._tracing.graph import Node
 
 TYPES = (torch.float16, torch.bfloat16)
+# The number of a mark that takes its type from the tensor that it meets, which `finish` finds.
+AS_NEIGHBOUR = 1
 
 _COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne", "heaviside", "hardshrink"}
 _REMAINDERS = {"fmod", "remainder"}
-_STEPS = {
+_DISCONTINUOUS = {
     *(*_COMPARISONS, *_REMAINDERS, "threshold", "floor_divide", "floor", "ceil", "round", "trunc"),
     *("frac", "sign", "sgn", "signbit", "isinf", "isposinf", "isneginf", "isnan", "nan_to_num"),
-    *("logical_and", "logical_or", "logical_xor", "logical_not"),
+    *("logical_and", "logical_or", "logical_xor", "logical_not", "copysign"),
 }
 # The others, such as mul, keep a number in float32. These are the CPU's habits.
 _ROUND_NUMBERS = {*_COMPARISONS, *_REMAINDERS, "add", "sub", "rsub", "pow"}
 
 
 def is_discontinuous(name: str, given: dict[str, object]) -> bool:
-    return name in _STEPS or given.get("rounding_mode") is not None
+    return name in _DISCONTINUOUS or given.get("rounding_mode") is not None
 
 
 def as_read(node: Node, value: object, name: str, read: Sequence[Tensor]) -> Node:
     """The node of a tensor or a number, as that operator reads it beside those tensors."""
+    if node.is_condition:
+        return node
+    is_narrow = isinstance(value, Tensor) and value.dtype in TYPES and node.operation != "argument"
     if isinstance(value, Tensor) and value.dim() > 0:
-        rounds = value.dtype in TYPES and node.operation != "argument"
-    else:
-        types = {t.dtype for t in read if t.dim() > 0 and t.is_floating_point()}
-        rounds = name in _ROUND_NUMBERS and len(types) == 1 and types <= set(TYPES)
-    return node.graph.step("narrow", (node, node)) if rounds and not node.is_condition else node
+        return node.graph.step("narrow", (node, node), AS_NEIGHBOUR) if is_narrow else node
+    if is_narrow:  # A constant of that type, or a step on parameters alone.
+        is_constant = node.constant is not None
+        node = node.apply("cast") if is_constant else node.graph.step("narrow", (node, node))
+    types = {t.dtype for t in read if t.dim() > 0 and t.is_floating_point()}
+    rounds = name in _ROUND_NUMBERS and len(types) == 1 and types <= set(TYPES)
+    return node.graph.step("narrow", (node, node), AS_NEIGHBOUR) if rounds else node
 
 
 def is_representable(node: Node) -> bool:

@@ -27,22 +27,23 @@ def refusal_of_size(place: Place | None = None) -> FormulaError:
     )
 
 
-def _comparison(name: str) -> Callable[[int, Any], bool]:
-    def compare(size: int, other: Any) -> bool:
+def _comparison(name: str) -> Callable[["_Size", Any], bool]:
+    def compare(size: "_Size", other: Any) -> bool:
         # Guards tell which sizes are equal, and that each is above 1.
         is_known = name in ("__eq__", "__ne__") if isinstance(other, _Size) else other <= 1
-        if not is_known:
-            raise refusal_of_size()
-        return getattr(int, name)(size, other)
+        answer = getattr(int, name)(size, other)
+        return answer if is_known else size.watcher.decide(answer)
 
     return compare
 
 
 class _Size(int):
+    watcher: "SizeWatcher"
+
     def __mul__(self, other: Any) -> Any:
-        return (
-            _Size(int.__mul__(self, other)) if isinstance(other, int) and other > 0 else _refuse()
-        )
+        if not isinstance(other, int) or not other > 0:
+            _refuse()
+        return self.watcher.variable(int.__mul__(self, other))
 
     __rmul__ = __mul__
 
@@ -75,5 +76,14 @@ class SizeWatcher(TorchFunctionMode):
             return self._watched(result)
         return type(result)(map(self._watched, result))
 
+    def decide(self, answer: bool) -> bool:
+        """For a comparison that the real sizes may answer otherwise."""
+        raise refusal_of_size()
+
+    def variable(self, number: int) -> int:
+        size = _Size(number)
+        size.watcher = self
+        return size
+
     def _watched(self, size: int) -> int:
-        return size if size in self.real else _Size(size)
+        return size if size in self.real else self.variable(size)

@@ -129,45 +129,34 @@ def trace(
     """`call` takes the inputs, which have these types and one shape, and then the parameters, which
     are 0-dim. It returns a tensor or a list of them. `dtype` is the type of the formula.
     """
-    try:
-        return _trace(call, inputs, parameters, shape, dtype, watch_parameters=True)
-    except TypeError:
-        if not parameters:
-            raise
-    # Where torch wants a number, it takes only a tensor that does not require a gradient.
-    return _trace(call, inputs, parameters, shape, dtype, watch_parameters=False)
 
-
-def _trace(
-    call: Callable[[list[Tensor]], object],
-    inputs: Sequence[torch.dtype],
-    parameters: Sequence[float],
-    shape: Sequence[int],
-    dtype: torch.dtype,
-    watch_parameters: bool,
-) -> list[Node]:
-    graph = Graph()
-    samples = Samples(graph)
-    operators = OperatorTracer(samples, dtype, watch_parameters)
-    with aten.plain_cpu_autograd():
-        rules.slopes_at_kinks()
+    def attempt(watch_parameters: bool) -> list[Node]:
+        operators = OperatorTracer(Samples(Graph()), dtype, watch_parameters)
         positions = torch.arange(math.prod(shape)).view(tuple(shape))
         arguments = [torch.full(tuple(shape), 0.75).to(own) for own in inputs]
         arguments += [torch.tensor(value, dtype=torch.float64).to(dtype) for value in parameters]
         for position, argument in enumerate(arguments):
-            is_watched = argument.is_floating_point() and (
-                watch_parameters or position < len(inputs)
-            )
+            is_input = position < len(inputs)
+            is_watched = argument.is_floating_point() and (watch_parameters or is_input)
             # A clone is no leaf, so the function may write to it.
             sample = arguments[position] = argument.requires_grad_(is_watched).clone()
-            node = graph.argument(position)
+            node = operators.graph.argument(position)
             node = node.as_condition() if sample.dtype == torch.bool else node
-            samples.add(sample, node, positions if position < len(inputs) else None)
+            operators.samples.add(sample, node, positions if is_input else None)
         with operators:
             returned = CallTracer(operators).run(lambda: call(arguments))
-
         results = returned if isinstance(returned, list) else [returned]
-        return [node_of_result(samples, result, positions) for result in results]
+        return [node_of_result(operators.samples, result, positions) for result in results]
+
+    with aten.plain_cpu_autograd():
+        rules.slopes_at_kinks()
+        try:
+            return attempt(watch_parameters=True)
+        except TypeError:
+            if not parameters:
+                raise
+        # Where torch wants a number, it takes only a tensor that does not require a gradient.
+        return attempt(watch_parameters=False)
 
 
 def node_of_result(samples: Samples, result: object, positions: Tensor) -> Node:
