@@ -13,7 +13,6 @@ find_program(MYOPS_CCACHE ccache)
 if(PROJECT_IS_TOP_LEVEL AND MYOPS_CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
   # With a base folder, a second checkout shares the first one's cache.
   set(CMAKE_CXX_COMPILER_LAUNCHER env "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}" "${MYOPS_CCACHE}")
-  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 endif()
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
@@ -70,8 +69,7 @@ add_group(graph
   pointwise/evaluator/schedule.cpp
   pointwise/execution/domain.cpp
   pointwise/execution/formula.cpp
-  pointwise/execution/routine.cpp
-  pointwise/nvrtc/source.cpp)
+  pointwise/execution/routine.cpp)
 add_group(autograd
   pointwise/autograd/evaluate.cpp
   pointwise/autograd/kernels.cpp
@@ -100,9 +98,10 @@ add_group(execution
   pointwise/cuda/run.cpp
   pointwise/execution/compute.cpp
   pointwise/execution/decompose.cpp
-  pointwise/execution/jit.cpp
   pointwise/execution/job.cpp
-  pointwise/nvrtc/jiterator.cpp)
+  runtime/cache.cpp
+  runtime/cuda/kernel.cpp
+  runtime/cuda/nvrtc.cpp)
 add_group(layers
   api/layers.cpp
   layers/activated_linear/layer.cpp
@@ -147,21 +146,17 @@ set_target_properties(myops PROPERTIES
   MYOPS_HAS_CUDA ${MYOPS_HAS_CUDA}
   EXPORT_PROPERTIES MYOPS_HAS_CUDA
   INSTALL_RPATH "$ORIGIN/../../torch/lib;${MYOPS_TORCH_ROOT}/lib")
-if(MYOPS_HAS_CUDA)
-  set(detection csrc/detection/roi_align/cuda.cu)
-  target_sources(myops PRIVATE ${detection})
-  set_source_files_properties(${detection} PROPERTIES COMPILE_OPTIONS "${MYOPS_CUDA_FLAGS}")
-  target_include_directories(myops SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
-  target_link_libraries(myops PRIVATE "${MYOPS_TORCH_ROOT}/lib/libc10_cuda.so")
-  # The CUDA runtime that torch's wheels bring comes before the toolkit's.
-  string(REGEX MATCH "^[0-9]+" cuda_major "${CMAKE_CUDA_COMPILER_VERSION}")
-  foreach(packages "$ORIGIN/../.." "${MYOPS_TORCH_ROOT}/..")
-    set_property(TARGET myops APPEND PROPERTY INSTALL_RPATH
-      "${packages}/nvidia/cu${cuda_major}/lib" "${packages}/nvidia/cuda_runtime/lib")
-  endforeach()
-  set_property(TARGET myops APPEND PROPERTY INSTALL_RPATH
-    "${CMAKE_CUDA_COMPILER_TOOLKIT_ROOT}/lib64")
-endif()
+
+# NVRTC compiles kernels from a copy of the bodies' headers that lies in the library.
+file(GLOB_RECURSE headers csrc/*.h csrc/*.cuh)
+set(copy "${PROJECT_BINARY_DIR}/myops_sources/device_headers.inc")
+add_custom_command(OUTPUT "${copy}.stamp" BYPRODUCTS "${copy}" VERBATIM
+  COMMAND "${CMAKE_COMMAND}" "-DFOLDER=${PROJECT_SOURCE_DIR}/csrc" "-DFLAGS=${MYOPS_CUDA_FLAGS}"
+          "-DOUTPUT=${copy}" -P "${PROJECT_SOURCE_DIR}/cmake/myopsEmbedHeaders.cmake"
+  COMMAND "${CMAKE_COMMAND}" -E touch "${copy}.stamp"
+  DEPENDS ${headers} cmake/myopsEmbedHeaders.cmake COMMENT "Copying the CUDA bodies' headers")
+target_sources(myops PRIVATE "${copy}.stamp")
+target_include_directories(myops SYSTEM PRIVATE "${PROJECT_BINARY_DIR}/myops_sources")
 
 set(package lib/cmake/myops)
 configure_package_config_file(cmake/myopsConfig.cmake.in myopsConfig.cmake
@@ -171,13 +166,12 @@ install(TARGETS myops EXPORT myopsTargets LIBRARY DESTINATION lib)
 install(EXPORT myopsTargets NAMESPACE myops:: DESTINATION ${package})
 install(DIRECTORY csrc/ "${PROJECT_BINARY_DIR}/generated/myops/" DESTINATION include/myops
         FILES_MATCHING PATTERN "*.h" PATTERN "*.cuh"
-        REGEX "/csrc/(python|detection|pointwise/(autograd|dispatch|execution|nvrtc|schemas))$" EXCLUDE
-        REGEX "/csrc/layers/(activated_linear|laplacian|packed|[a-z]+\\.h)$" EXCLUDE)
+        REGEX "/csrc/(python|detection|layers|pointwise/(autograd|dispatch|execution|schemas))$" EXCLUDE)
 # Users' builds compile the generator for their own host.
 install(DIRECTORY csrc/formula csrc/generator DESTINATION include/myops FILES_MATCHING PATTERN "*.cpp")
 install(FILES
   "${PROJECT_BINARY_DIR}/myopsConfig.cmake" "${PROJECT_BINARY_DIR}/myopsConfigVersion.cmake"
-  cmake/myopsActivations.cmake cmake/myopsKernels.cmake cmake/myopsListStructs.cmake
+  cmake/myopsActivations.cmake cmake/myopsEmbedBytes.cmake cmake/myopsKernels.cmake cmake/myopsListStructs.cmake
   cmake/myopsTorch.cmake cmake/myopsWriteSources.cmake cmake/definitions.cpp.in cmake/operator.h.in
   DESTINATION ${package})
 

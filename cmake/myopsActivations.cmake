@@ -2,8 +2,8 @@
 #
 # Makes the shared library <target>, with one operator for each formula in the headers. The namespace
 # defaults to the target's name. A program that links the target includes <NAMESPACE/NAMESPACE.h>
-# for the functions and modules. CUDA kernels are built if the project has enabled the CUDA
-# language and myops was built with CUDA.
+# for the functions and modules. CUDA kernels are prebuilt if the project has enabled the CUDA
+# language, and are otherwise compiled at first use.
 
 include("${CMAKE_CURRENT_LIST_DIR}/myopsKernels.cmake")
 
@@ -47,6 +47,24 @@ function(_myops_add_generator name target source)
   set(program ${name} PARENT_SCOPE)
 endfunction()
 
+# Compiles <stem>.cu into <stem>.fatbin.inc, which the definitions of `library` include.
+function(_myops_add_fatbin target library stem)
+  _myops_nvcc_command()
+  get_filename_component(name "${stem}" NAME)
+  get_filename_component(folder "${stem}" DIRECTORY)
+  if(NOT CMAKE_GENERATOR MATCHES Ninja)  # Make has no rule for a by-product.
+    set(stamp "${folder}/${library}.stamp")
+  endif()
+  add_custom_command(OUTPUT "${stem}.fatbin.inc" VERBATIM COMMAND_EXPAND_LISTS
+    COMMAND ${nvcc} "-I$<JOIN:$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>,;-I>" "${stem}.cu"
+            -o "${stem}.fatbin" -MD -MF "${stem}.fatbin.d" -MT "${stem}.fatbin.inc"
+    COMMAND "${CMAKE_COMMAND}" "-DINPUT=${stem}.fatbin"
+            -P "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/myopsEmbedBytes.cmake"
+    DEPENDS "${stem}.cu" ${stamp}
+    DEPFILE "${stem}.fatbin.d" COMMENT "Building the CUDA kernels of ${name}")
+  target_sources(${target} PRIVATE "${stem}.fatbin.inc")
+endfunction()
+
 # Adds the formulas in the HEADERS to `target`, and writes their C++ interface into the folder
 # INTERFACE, if one is given. Their definitions are returned by a function named ACCESSOR or, if
 # there is none, registered in `library` when the target is loaded.
@@ -75,7 +93,7 @@ function(_myops_add_formulas target library with_cuda)
     list(APPEND headers "${header}")
     list(APPEND stems ${stem})
     list(APPEND texts "${sources}/${stem}.text.cpp")
-    list(APPEND written "${sources}/${stem}.loops.h")
+    list(APPEND written "${sources}/${stem}.loops.h" "${sources}/${stem}.cu")
     file(CONFIGURE OUTPUT "${sources}/${stem}.text.cpp" @ONLY CONTENT
       "#include <myops/formula/formula.h>\nmyops_header_begins;\n#include \"@header@\"\n")
 
@@ -83,11 +101,7 @@ function(_myops_add_formulas target library with_cuda)
     _myops_add_for_each_isa(${target} ${stem}
       "${include}#include <myops/pointwise/cpu/loop.h>\nMYOPS_FOR_EACH_ROUTINE(MYOPS_DEFINE_CPU_LOOPS)")
     if(with_cuda)
-      file(CONFIGURE OUTPUT "${sources}/${stem}.cu" @ONLY CONTENT
-        "@include@#include <myops/layers/kernel.cuh>\nMYOPS_FOR_EACH_ROUTINE(MYOPS_DEFINE_ALL_CUDA_KERNELS)\n")
-      set_source_files_properties("${sources}/${stem}.cu" PROPERTIES
-        COMPILE_OPTIONS "${MYOPS_CUDA_FLAGS}")
-      target_sources(${target} PRIVATE "${sources}/${stem}.cu")
+      _myops_add_fatbin(${target} ${library} "${sources}/${stem}")
     endif()
   endforeach()
 
@@ -129,8 +143,6 @@ function(_myops_add_formulas target library with_cuda)
     CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON CXX_SCAN_FOR_MODULES OFF)
   if(with_cuda)
     target_compile_definitions(${target} PRIVATE MYOPS_WITH_CUDA)
-    set_target_properties(${target} PROPERTIES
-      CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden CUDA_RUNTIME_LIBRARY Shared)
   endif()
 endfunction()
 
@@ -151,13 +163,9 @@ function(myops_add_activations target)
     message(FATAL_ERROR
       "Usage: myops_add_activations(<target> [NAMESPACE <identifier>] FORMULAS <header>...)")
   endif()
-  get_target_property(with_cuda myops::myops MYOPS_HAS_CUDA)
-  if(NOT CMAKE_CUDA_COMPILER_LOADED)
-    set(with_cuda OFF)
-  endif()
   set(include "${CMAKE_CURRENT_BINARY_DIR}/${target}_include")
   add_library(${target} SHARED)
-  _myops_add_formulas(${target} ${given_NAMESPACE} ${with_cuda}
+  _myops_add_formulas(${target} ${given_NAMESPACE} "${CMAKE_CUDA_COMPILER_LOADED}"
     INTERFACE "${include}/${given_NAMESPACE}" HEADERS ${given_FORMULAS})
   target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${include}>")
   # This many contexts are enough to show a mistake's line in its formula.

@@ -1,6 +1,7 @@
-# Decides whether CUDA is built, and for which cards. Sets MYOPS_HAS_CUDA.
+# Decides whether CUDA kernels are prebuilt, and for which cards. Sets MYOPS_HAS_CUDA.
 
 set(MYOPS_HAS_CUDA OFF)
+set(later "On a GPU, kernels will be compiled at first use")
 set(wish "${MYOPS_CUDA}")
 if(wish STREQUAL "")
   set(wish "$ENV{MYOPS_CUDA}")
@@ -9,7 +10,7 @@ if(NOT wish MATCHES "^(|0|1|OFF|ON)$")
   message(FATAL_ERROR "MYOPS_CUDA must be 0 or 1, but got '${wish}'.")
 endif()
 if(wish MATCHES "^(0|OFF)$")
-  message(STATUS "myops: building for the CPU alone, because MYOPS_CUDA=0")
+  message(STATUS "myops: building for the CPU alone, because MYOPS_CUDA=0. ${later}")
   return()
 endif()
 
@@ -46,11 +47,15 @@ function(_myops_choose_architectures)
     execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
                     OUTPUT_VARIABLE cards RESULT_VARIABLE failed ERROR_QUIET)
     if(failed OR NOT cards MATCHES "^[0-9]")
-      set(cards "8.0+PTX")  # Runs on Ampere and on every later card.
+      set(cards 8.0)  # Others get theirs from NVRTC, sooner than the driver would compile PTX.
     endif()
     set(listed "${cards}")
   endif()
-  foreach(pair IN LISTS MYOPS_CUDA_ARCH_NAMES)
+  # The names that torch takes. A name comes before any that it begins with.
+  foreach(pair Kepler+Tesla=3.7 Kepler=3.5+PTX Maxwell+Tegra=5.3 Maxwell=5.0,5.2+PTX
+               Pascal=6.0,6.1+PTX Volta+Tegra=7.2 Volta=7.0+PTX Turing=7.5+PTX Ampere+Tegra=8.7
+               Ampere=8.0,8.6+PTX Ada=8.9+PTX Hopper=9.0+PTX Blackwell+Tegra=11.0
+               Blackwell=10.0,10.3,12.0,12.1+PTX Rubin=10.7+PTX)
     string(REGEX MATCH "(.*)=(.*)" pair "${pair}")
     string(REPLACE "${CMAKE_MATCH_1}" "${CMAKE_MATCH_2}" listed "${listed}")
   endforeach()
@@ -74,7 +79,7 @@ _myops_find_nvcc()
 if(obstacle AND wish)
   message(FATAL_ERROR "MYOPS_CUDA=1, but ${obstacle}.")
 elseif(obstacle)
-  message(STATUS "myops: building for the CPU alone, because ${obstacle}")
+  message(STATUS "myops: building for the CPU alone, because ${obstacle}. ${later}")
   return()
 endif()
 if(NOT CMAKE_CUDA_ARCHITECTURES)

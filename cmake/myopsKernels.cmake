@@ -8,13 +8,9 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   list(APPEND _myops_flags --param=sra-max-scalarization-size-Ospeed=16384)
 endif()
 set(MYOPS_KERNEL_FLAGS ${_myops_flags} CACHE INTERNAL "")
-set(MYOPS_CUDA_FLAGS -fmad=false CACHE INTERNAL "")
-# The names that torch takes in TORCH_CUDA_ARCH_LIST. A name comes before any that it begins with.
-set(MYOPS_CUDA_ARCH_NAMES
-    Kepler+Tesla=3.7 Kepler=3.5+PTX Maxwell+Tegra=5.3 Maxwell=5.0,5.2+PTX Pascal=6.0,6.1+PTX
-    Volta+Tegra=7.2 Volta=7.0+PTX Turing=7.5+PTX Ampere+Tegra=8.7 Ampere=8.0,8.6+PTX Ada=8.9+PTX
-    Hopper=9.0+PTX Blackwell+Tegra=11.0 Blackwell=10.0,10.3,12.0,12.1+PTX
-    Rubin=10.7+PTX CACHE INTERNAL "")
+# For nvcc and for NVRTC.
+set(MYOPS_CUDA_FLAGS --std=c++20 --fmad=false --pre-include=myops/runtime/cuda/launch.cuh
+    CACHE INTERNAL "")
 set(MYOPS_ISA_FLAGS_baseline "" CACHE INTERNAL "")
 set(MYOPS_ISA_FLAGS_avx2 -mavx2 -mfma -mf16c CACHE INTERNAL "")
 set(MYOPS_ISA_FLAGS_avx512 ${MYOPS_ISA_FLAGS_avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl
@@ -42,4 +38,27 @@ function(_myops_add_for_each_isa target stem code)
       COMPILE_OPTIONS "${MYOPS_KERNEL_FLAGS};${MYOPS_ISA_FLAGS_${isa}};${MYOPS_EXTRA_KERNEL_FLAGS}")
     target_sources(${target} PRIVATE "${source}")
   endforeach()
+endfunction()
+
+# Sets `nvcc` to the command that makes a fatbin, for the cards of CMAKE_CUDA_ARCHITECTURES.
+function(_myops_nvcc_command)
+  separate_arguments(given NATIVE_COMMAND "${CMAKE_CUDA_FLAGS}")
+  set(nvcc "${CMAKE_CUDA_COMPILER}" --fatbin -Xfatbin=-compress-all ${given} ${MYOPS_CUDA_FLAGS})
+  if(CMAKE_CUDA_HOST_COMPILER)
+    list(APPEND nvcc -ccbin "${CMAKE_CUDA_HOST_COMPILER}")
+  endif()
+  foreach(card IN LISTS CMAKE_CUDA_ARCHITECTURES)
+    if(card MATCHES "^([0-9]+[af]?)(-real|-virtual)?$")
+      set(source "-gencode=arch=compute_${CMAKE_MATCH_1}")
+      if(NOT "${CMAKE_MATCH_2}" STREQUAL -virtual)
+        list(APPEND nvcc "${source},code=sm_${CMAKE_MATCH_1}")
+      endif()
+      if(NOT "${CMAKE_MATCH_2}" STREQUAL -real)
+        list(APPEND nvcc "${source},code=compute_${CMAKE_MATCH_1}")
+      endif()
+    elseif(card)  # "native" or "all"
+      list(APPEND nvcc -arch=${card})
+    endif()
+  endforeach()
+  set(nvcc "${nvcc}" PARENT_SCOPE)
 endfunction()

@@ -20,13 +20,6 @@
 #define MYOPS_ROLLED
 #endif
 
-// Spares a kernel a copy of its arguments, on the cards that allow it.
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
-#define MYOPS_GRID_CONSTANT
-#else
-#define MYOPS_GRID_CONSTANT __grid_constant__
-#endif
-
 #ifdef __OPTIMIZE__
 #define MYOPS_HOST_INLINE __attribute__((always_inline)) inline
 #else

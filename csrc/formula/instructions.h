@@ -47,10 +47,10 @@ using Register = typename RegisterOf<T, N>::type;
 template <class R>
 inline constexpr int kLanesOf = sizeof(R) / sizeof(R{}[0]);
 
-MYOPS_INLINE float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
-MYOPS_INLINE double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
-MYOPS_INLINE float sqrt(float x) { return __builtin_sqrtf(x); }
-MYOPS_INLINE double sqrt(double x) { return __builtin_sqrt(x); }
+MYOPS_INLINE float fma(float a, float b, float c) { return ::fmaf(a, b, c); }
+MYOPS_INLINE double fma(double a, double b, double c) { return ::fma(a, b, c); }
+MYOPS_INLINE float sqrt(float x) { return ::sqrtf(x); }
+MYOPS_INLINE double sqrt(double x) { return ::sqrt(x); }
 MYOPS_INLINE bool any(bool mask) { return mask; }
 
 template <class R>

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string_view>
 
 // Each row has:
 //   the function's name, under which `math` computes it
@@ -71,9 +70,8 @@ inline constexpr int kPrimitiveCount = rows::count;
 
 inline constexpr bool kNever = false;
 
-// For each row, whether that primitive flushes.
-#define MYOPS_FLUSHES(name, ulps, derivative, logarithm, ...) \
-  std::string_view(#logarithm) != "kNever",
+// For each row, whether that primitive flushes: its logarithm is not spelled kNever.
+#define MYOPS_FLUSHES(name, ulps, derivative, logarithm, ...) #logarithm[0] != 'k',
 inline constexpr bool kFlushes[] = {MYOPS_FOR_EACH_PRIMITIVE(MYOPS_FLUSHES)};
 #undef MYOPS_FLUSHES
 

@@ -70,14 +70,14 @@ struct Real {
   }
   MYOPS_INLINE friend Real fmod(Real a, Real b) { return math::fmod(a.lanes, b.lanes); }
 
-#define MYOPS_FUNCTION(name, ulps, derivative, logarithm, ...)                           \
-  MYOPS_INLINE friend Real name(Real argument) {                                         \
-    const V x = argument.lanes;                                                          \
-    if constexpr (kSubnormals && std::is_same_v<std::decay_t<decltype(logarithm)>, V>) { \
-      return math::unflushed<V>(math::name(x), logarithm);                               \
-    } else {                                                                             \
-      return math::name(x);                                                              \
-    }                                                                                    \
+#define MYOPS_FUNCTION(name, ulps, derivative, logarithm, ...)             \
+  MYOPS_INLINE friend Real name(Real argument) {                           \
+    const V x = argument.lanes;                                            \
+    if constexpr (kSubnormals && formula::kFlushes[formula::rows::name]) { \
+      return math::unflushed<V>(math::name(x), logarithm);                 \
+    } else {                                                               \
+      return math::name(x);                                                \
+    }                                                                      \
   }
   MYOPS_FOR_EACH_PRIMITIVE(MYOPS_FUNCTION)
 #undef MYOPS_FUNCTION

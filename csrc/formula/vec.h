@@ -4,17 +4,21 @@
 
 #include <myops/formula/instructions.h>
 
+#include <cstring>
+
 namespace myops::inline MYOPS_ISA::math {
 
 template <class T>
 using UnsignedOf = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+template <class T>
+using SignedOf = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
 
 template <class T, int N>
 struct Vec {
   using Element = T;
   using Register = instructions::Register<T, N>;
   using Bits = Vec<UnsignedOf<T>, N>;
-  using Mask = Vec<std::conditional_t<N == 1, bool, std::make_signed_t<UnsignedOf<T>>>, N>;
+  using Mask = Vec<std::conditional_t<N == 1, bool, SignedOf<T>>, N>;
   static constexpr int kLanes = N;
 
   Register lanes;
@@ -33,14 +37,14 @@ struct Vec {
   MYOPS_INLINE static Vec load(const T* from) {
     if constexpr (N == 1) return of(*from);
     Register lanes;
-    __builtin_memcpy(&lanes, from, sizeof lanes);
+    memcpy(&lanes, from, sizeof lanes);
     return of(lanes);
   }
   MYOPS_INLINE void store(T* to) const {
     if constexpr (N == 1) {
       *to = lanes;
     } else {
-      __builtin_memcpy(to, &lanes, sizeof lanes);
+      memcpy(to, &lanes, sizeof lanes);
     }
   }
 
@@ -121,7 +125,7 @@ struct Vec {
   template <class To, class From>
   MYOPS_INLINE static To reinterpret(From from) {
     To to;
-    __builtin_memcpy(&to, &from, sizeof to);
+    memcpy(&to, &from, sizeof to);
     return to;
   }
 };

@@ -1,12 +1,10 @@
-#include <myops/formula/errors.h>
-#include <myops/formula/lineage.h>
 #include <myops/formula/lower.h>
 #include <myops/formula/repair.h>
 #include <myops/formula/source.h>
 #include <myops/generator/loops.h>
-#include <myops/pointwise/plan.h>
 
 #include <numeric>
+#include <set>
 
 namespace myops::generator {
 namespace {
@@ -24,60 +22,69 @@ std::vector<int> range(int first, int end) {
   return numbers;
 }
 
-// A prefix keeps a name from being a keyword.
-std::string namespace_of(std::string_view library, const Entry& entry) {
+// Calls `visit(name, part, lineage, of_slope)`, with the name of each routine's struct.
+void for_each_routine(const Entry& entry, auto visit) {
   const formula::Signature signature(entry.formula.description.signature);
-  return concat("myops::generated::in_", library, "::of_", signature.name);
+  int count = 0;
+  for (const Part* part : {&entry.formula, entry.slope ? &*entry.slope : nullptr}) {
+    if (part == nullptr) continue;
+    for (const std::string& lineage : part->lineages) {
+      visit(concat("Routine", count++, "_of_", signature.name), *part, lineage,
+            part != &entry.formula);
+    }
+  }
 }
 
-std::string code_of(const DerivedGraph& routine, ElementType type) {
-  const formula::Graph graph = lower(routine.graph, {type});
-  const bool is_derivative = !routine.is_value();
-  const formula::Repairable on_cuda = repairable(graph, /*products_flush=*/false);
+std::string scope_of(std::string_view library) { return concat("myops::generated::in_", library); }
+
+// What follows the name of its struct.
+std::string to_text(const Code& code) {
+  const auto [inputs, sources, results, parameters, is_backward] = roles_of(code.routine);
+  const bool is_derivative = !code.routine.is_value();
+  const formula::Repairable on_cuda = repairable(code.graph, /*products_flush=*/false);
   std::string text =
-      concat("  static constexpr formula::Repairable kRepairableOnCpu{",
-             static_cast<int>(repairable(graph, is_derivative)),
+      concat(" : pointwise::CodeWith<", inputs, ", ", sources, ", ", results, ", ", parameters,
+             "U, ", is_backward, "> {\n  static constexpr formula::Repairable kRepairableOnCpu{",
+             static_cast<int>(repairable(code.graph, is_derivative)),
              "};\n  static constexpr formula::Repairable kRepairableOnCuda{",
-             static_cast<int>(on_cuda), "};\n", to_function(graph, "compute", is_derivative));
-  if (on_cuda == formula::Repairable::none) return text;
-  return text +
-         to_function(careful_graph(graph, routine.arguments), "compute_carefully", is_derivative);
+             static_cast<int>(on_cuda), "};\n", to_function(code.graph, "compute", is_derivative));
+  if (on_cuda != formula::Repairable::none) {
+    text += to_function(careful_graph(code.graph, code.routine.arguments), "compute_carefully",
+                        is_derivative);
+  }
+  return text + "};\n";
 }
 
-std::string roles_of(const DerivedGraph& routine) {
-  const auto [inputs, arity, sources] = routine.arguments;
-  if (sources + routine.result_count() > pointwise::kMaxLoopOperands) {
+// Those that pointwise/cuda/run.cpp may choose.
+std::vector<const Body*> bodies_for(const Code& code) {
+  const pointwise::Roles roles = roles_of(code.routine);
+  std::vector<const Body*> bodies{&kGeneralBody};
+  if (code.type != ElementType::float64) bodies.push_back(&kRowsBody);
+  if (code.type != ElementType::float64 && roles.parameters != 0) bodies.push_back(&kColumnsBody);
+  return bodies;
+}
+
+// Types that come to the same code share it, and a kernel that two of them ask for is listed once.
+std::string structs_of(const std::string& name, const Part& part, std::string_view lineage,
+                       std::set<std::string>& kernels) {
+  const formula::Signature signature(part.description.signature);
+  DerivedGraph routine(part.description);
+  while (!lineage.empty()) routine = {routine, formula::take_derivation(lineage), signature.name};
+  if (routine.arguments.count + routine.result_count() > pointwise::kMaxLoopOperands) {
     formula::refuse_value(concat("myops: a compiled loop may have at most ",
                                  pointwise::kMaxLoopOperands, " arguments and results"));
   }
-  uint64_t parameters = (uint64_t{1} << arity) - (uint64_t{1} << inputs);
-  for (size_t r = 0; r < routine.gradients_in.size(); ++r) {
-    if (routine.arguments.is_parameter(routine.gradients_in[r]))
-      parameters |= uint64_t{1} << (sources + r);
-  }
-  return concat("pointwise::CodeWith<", inputs, ", ", sources, ", ", routine.result_count(), ", ",
-                parameters, "U, ", !routine.gradients_in.empty(), ">");
-}
-
-// Types that come to the same code share it.
-std::string structs_of(const Part& part, std::string_view lineage, bool of_slope,
-                       const std::string& name) {
-  DerivedGraph routine(part.description);
-  while (!lineage.empty())
-    routine = {routine, formula::take_derivation(lineage), part.description.signature};
   std::string text;
-  std::string members = concat("  static constexpr auto kLineage = \"", routine.lineage,
-                               "\";\n  static constexpr bool kOfSlope = ", of_slope, ";\n");
+  std::string members;
   std::vector<std::string> codes;
   for (int type = 0; type < kElementTypeCount; ++type) {
-    const bool is_new = type == 0 || depends_on_types(routine.graph);
-    codes.push_back(is_new ? code_of(routine, static_cast<ElementType>(type)) : codes[0]);
-    const auto first = std::ranges::find(codes, codes.back()) - codes.begin();
-    if (first == type) {
-      text += concat("struct ", name, kTypeNames[type], " : ", roles_of(routine), " {\n",
-                     codes.back(), "};\n");
-    }
-    members += concat("  using ", kTypeNames[type], " = ", name, kTypeNames[first], ";\n");
+    const formula::Graph graph = lower(routine.graph, {static_cast<ElementType>(type)});
+    const Code code{signature.name, routine, graph, static_cast<ElementType>(type)};
+    for (const Body* body : bodies_for(code)) kernels.insert(source_of(*body, code).text);
+    const std::string& own = codes.emplace_back(to_text(code));
+    const auto first = std::ranges::find(codes, own) - codes.begin();
+    if (first == type) text += concat("struct ", kTypeNames[type], name, own);
+    members += concat("  using ", kTypeNames[type], " = ", kTypeNames[first], name, ";\n");
   }
   return concat(text, "struct ", name, " {\n", members, "};\n\n");
 }
@@ -89,6 +96,27 @@ std::string definition_of(const std::optional<Part>& part) {
 }
 
 }  // namespace
+
+pointwise::Roles roles_of(const DerivedGraph& routine) {
+  const auto [inputs, arity, sources] = routine.arguments;
+  // A Slope's backward is a scaling.
+  pointwise::Roles roles{inputs, sources, routine.result_count(), 0,
+                         !routine.gradients_in.empty() || routine.lineage.ends_with('s')};
+  if (sources + roles.results > pointwise::kMaxLoopOperands) return roles;
+  roles.parameters = (uint64_t{1} << arity) - (uint64_t{1} << inputs);
+  for (size_t r = 0; r < routine.gradients_in.size(); ++r) {
+    if (routine.arguments.is_parameter(routine.gradients_in[r]))
+      roles.parameters |= uint64_t{1} << (sources + r);
+  }
+  return roles;
+}
+
+cuda::Source source_of(const Body& body, const Code& code) {
+  const ElementType type = body.takes_stored_type ? code.type : compute_type(code.type);
+  const char* spelled = cuda::kTypeNames[static_cast<int>(type)];
+  return {code.name, body.header, concat(body.name, "<Code, ", spelled, '>'),
+          "struct Code" + to_text(code)};
+}
 
 std::vector<std::string> usual_lineages(const formula::Description& formula, int orders) {
   const formula::Signature signature(formula.signature);
@@ -114,42 +142,50 @@ std::vector<std::string> usual_lineages(const formula::Description& formula, int
   return lineages;
 }
 
-std::string loops_header(std::string_view library, std::span<const Entry> entries) {
-  std::string text =
-      "// Written by myops.\n// NOLINTBEGIN\n#pragma once\n\n#include "
-      "<myops/pointwise/routine_code.h>\n\n";
+Sources sources_of(std::string_view library, std::span<const Entry> entries) {
+  std::string structs;
   std::string calls;
+  std::set<std::string> kernels;
   for (const Entry& entry : entries) {
-    const std::string scope = namespace_of(library, entry);
-    text += "namespace " + scope + " {\n\n";
-    std::string names;
-    int count = 0;
-    const auto add = [&](const Part& part, bool of_slope) {
-      for (const std::string& lineage : part.lineages) {
-        const std::string name = concat("Routine", count++);
-        text += structs_of(part, lineage, of_slope, name);
-        names += (names.empty() ? "" : ", ") + name;
-        calls += concat(" X(::", scope, "::", name, ");");
-      }
-    };
-    add(entry.formula, false);
-    if (entry.slope) add(*entry.slope, true);
-    text += "using Routines = pointwise::RoutineList<" + names + ">;\n\n}\n\n";
+    for_each_routine(entry, [&](auto name, auto& part, auto& lineage, bool /*of_slope*/) {
+      structs += structs_of(name, part, lineage, kernels);
+      calls += concat(" X(::", scope_of(library), "::", name, ");");
+    });
   }
-  return text + "#undef MYOPS_FOR_EACH_ROUTINE\n#define MYOPS_FOR_EACH_ROUTINE(X)" + calls +
-         "\n// NOLINTEND\n";
+  return {concat("// Written by myops.\n// NOLINTBEGIN\n#pragma once\n\n",
+                 "#include <myops/pointwise/routine_code.h>\n\nnamespace ", scope_of(library),
+                 " {\n\n", structs, "}\n\n#undef MYOPS_FOR_EACH_ROUTINE\n",
+                 "#define MYOPS_FOR_EACH_ROUTINE(X)", calls, "\n// NOLINTEND\n"),
+          std::accumulate(kernels.begin(), kernels.end(), std::string())};
 }
 
 std::string definitions_source(std::string_view library, std::span<const Entry> entries) {
-  std::string text =
-      "#include <myops/pointwise/describe.h>\n\n"
-      "static constexpr myops::pointwise::Definition kDefinitions[] = {\n";
-  for (const Entry& entry : entries) {
-    text += concat("    {", definition_of(entry.formula), ", ", definition_of(entry.slope), ", ",
-                   formula::to_literal(entry.builtin), ",\n     myops::pointwise::kCompiled<",
-                   namespace_of(library, entry), "::Routines>},\n");
+  std::string text = "#include <myops/pointwise/definition.h>\n\n";
+  std::string definitions;
+  std::set<std::string> stems;
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const auto& [formula, slope, builtin, stem] = entries[i];
+    if (stems.insert(stem).second) {
+      text +=
+          concat("#include \"", stem, ".loops.h\"\n#ifdef MYOPS_WITH_CUDA\n",
+                 "alignas(8) [[gnu::section(\".nv_fatbin\")]] static const unsigned char kImage_",
+                 stem, "[] = {\n#include \"", stem, ".fatbin.inc\"\n};\n#else\n",
+                 "static constexpr const void* kImage_", stem, " = nullptr;\n#endif\n");
+    }
+    text += concat(
+        "static constexpr std::initializer_list<myops::pointwise::CompiledRoutine> kRoutines", i,
+        " = {\n");
+    for_each_routine(entries[i], [&](auto name, auto& /*part*/, auto& lineage, bool of_slope) {
+      text += concat("    myops::pointwise::CompiledRoutine::of<", scope_of(library), "::", name,
+                     ">(\"", lineage, "\", ", of_slope, "),\n");
+    });
+    text += "};\n";
+    definitions +=
+        concat("    {", definition_of(formula), ", ", definition_of(slope), ", ",
+               formula::to_literal(builtin), ", kRoutines", i, ", kImage_", stem, "},\n");
   }
-  return text + "};\n";
+  return concat(text, "static constexpr myops::pointwise::Definition kDefinitions[] = {\n",
+                definitions, "};\n");
 }
 
 }  // namespace myops::generator

@@ -1,7 +1,8 @@
 // The program that the build runs on formula headers: generator <folder> <library> <stem>...
 //
-// It writes <stem>.loops.h for each header, <library>_definitions.h, and <library>_facts.json for
-// the scripts that write the functions and modules. It needs no torch, so any host can build it.
+// It writes <stem>.loops.h and <stem>.cu for each header, <library>_definitions.h, and
+// <library>_facts.json for the scripts that write the functions and modules. It needs no torch, so
+// any host can build it.
 #include <myops/formula/errors.h>
 #include <myops/formula/source.h>
 #include <myops/generator/read.h>
@@ -69,21 +70,21 @@ void generate(const std::string& folder, const std::string& library, std::span<c
   std::vector<Struct> structs;
   read_headers(structs);
   std::vector<Entry> all;
-  std::string includes;
   std::string facts;
   for (int header = 0; header < std::ssize(stems); ++header) {
     const size_t first = all.size();
     for (const Struct& found : structs) {
       if (found.header != header) continue;
-      all.push_back(found.entry);
+      all.emplace_back(found.entry).stem = stems[header];
       facts += (facts.empty() ? "" : ",\n") + facts_of(found);
     }
-    const std::string name = concat(stems[header], ".loops.h");
-    write_if_changed(folder + '/' + name, loops_header(library, std::span(all).subspan(first)));
-    includes += "#include \"" + name + "\"\n";
+    const Sources sources = sources_of(library, std::span(all).subspan(first));
+    write_if_changed(concat(folder, '/', stems[header], ".loops.h"), sources.loops);
+    write_if_changed(concat(folder, '/', stems[header], ".cu"),
+                     "// Written by myops.\n" + sources.kernels);
   }
   const std::string prefix = folder + '/' + library;
-  write_if_changed(prefix + "_definitions.h", includes + definitions_source(library, all));
+  write_if_changed(prefix + "_definitions.h", definitions_source(library, all));
   write_if_changed(prefix + "_facts.json", '[' + facts + "]\n");
 }
 

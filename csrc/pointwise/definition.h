@@ -3,7 +3,6 @@
 #pragma once
 
 #include <myops/pointwise/cpu/table.h>
-#include <myops/pointwise/cuda/table.h>
 #include <myops/runtime/capability.h>
 
 #include <span>
@@ -16,11 +15,15 @@ struct FormulaDefinition {
 };
 
 struct CompiledRoutine {
+  template <class Routine>
+  static constexpr CompiledRoutine of(const char* lineage, bool of_slope) {
+    return {lineage, of_slope, Routine::ForFloat32::kSources, PerIsa<cpu::Loops>::of<Routine>()};
+  }
+
   const char* lineage;
   bool of_slope;
   int sources;
   PerIsa<cpu::Loops> cpu;
-  const cuda::Launchers* cuda;  // Null in a build without CUDA.
 };
 
 // The tag changes with the layout of this or of anything that a loop reads, so that a library built
@@ -30,6 +33,7 @@ struct [[gnu::abi_tag("v4")]] Definition {
   FormulaDefinition slope;
   const char* builtin;
   std::span<const CompiledRoutine> routines;
+  const void* cuda_image;  // A fatbin with their kernels, or null.
 };
 
 // Adds an operator to a user's namespace, or gives the one of that name a new formula. A formula

@@ -10,7 +10,7 @@ namespace myops::pointwise {
 
 inline constexpr int kMaxRank = 10;  // After merging the axes that can be merged.
 
-// Of a compiled loop. More would overflow a CUDA launch.
+// Of a compiled loop on the CPU, and of a kernel that takes whole packs on CUDA.
 inline constexpr int kMaxLoopOperands = 34;
 
 // What a compiled loop's operands are. They are its sources, and then its results.
@@ -18,11 +18,12 @@ struct Roles {
   int inputs;
   int sources;
   int results;
-  uint64_t parameters;  // A bit for each parameter, and for each gradient of one.
+  uint64_t parameters;  // A bit for each parameter, and for each gradient of one. None if they are
+                        // too many.
   bool is_backward;     // Only its kernels on CUDA can sum their results.
 
   [[nodiscard]] MYOPS_INLINE constexpr bool is_parameter(int operand) const {
-    return (parameters >> operand & 1) != 0;
+    return operand < kMaxLoopOperands && (parameters >> operand & 1) != 0;
   }
   // Whether the loop takes the two operands from `first` on as an interleaved pair.
   [[nodiscard]] MYOPS_INLINE constexpr bool may_interleave(int first) const {
@@ -36,6 +37,7 @@ struct Operand {
   double number;  // Already rounded to the compute type.
   ElementType type;
   bool summed;                // A result that is summed over the axes where its stride is 0.
+  bool keeps_columns;         // On CUDA, one of those that is not summed along axis 0.
   int64_t strides[kMaxRank];  // In elements.
 };
 
@@ -68,7 +70,7 @@ inline int interleaving(const Plan& plan, int first) {
   for (int axis = 0; axis < plan.rank; ++axis) {
     if (a.strides[axis] != b.strides[axis]) return 0;
   }
-  const auto distance = reinterpret_cast<intptr_t>(b.data) - reinterpret_cast<intptr_t>(a.data);
+  const auto distance = reinterpret_cast<int64_t>(b.data) - reinterpret_cast<int64_t>(a.data);
   return distance == size_of(a.type) ? 1 : distance == -size_of(a.type) ? -1 : 0;
 }
 

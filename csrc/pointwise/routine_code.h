@@ -1,4 +1,4 @@
-// What the generator writes for a routine. Its struct has kLineage, kOfSlope, and a *code* for each
+// What the generator writes for a routine. Its struct has a *code* for each
 // type of result: ForFloat32, ForFloat64, ForFloat16 and ForBFloat16. Those are mostly one type.
 //
 // A code derives from CodeWith, and has:
@@ -38,8 +38,5 @@ using CodeFor = std::conditional_t<
                        typename Routine::ForBFloat16>,
     std::conditional_t<sizeof(Stored) == 4, typename Routine::ForFloat32,
                        typename Routine::ForFloat64>>;
-
-template <class... Routines>
-struct RoutineList {};
 
 }  // namespace myops::pointwise

@@ -15,8 +15,10 @@ endif()
 
 # What Python must know before it loads the library, and what myops.define compiles with.
 set(cuda_version "")
+set(nvcc "")
 if(MYOPS_HAS_CUDA)
   set(cuda_version "${CMAKE_CUDA_COMPILER_VERSION}")
+  _myops_nvcc_command()
 endif()
 set(isa_flags "")
 foreach(isa IN LISTS MYOPS_ISAS)

@@ -85,13 +85,15 @@ py::list domain_of(const Formula& formula) {
   return clauses;
 }
 
-// The header of its loops, and its definition.
-std::pair<std::string, std::string> sources_of(const PythonFormula& self,
-                                               const std::string& library,
-                                               const std::vector<std::string>& lineages) {
+// By their names.
+std::map<std::string, std::string> sources_of(const PythonFormula& self, const std::string& library,
+                                              const std::vector<std::string>& lineages) {
   TORCH_CHECK_VALUE(formula::is_identifier(library), "myops: a namespace must be an identifier");
   const generator::Entry entry[] = {{{self.pointer->description, "", lineages}}};
-  return {loops_header(library, entry), definitions_source(library, entry)};
+  const auto [loops, kernels] = generator::sources_of(library, entry);
+  return {{"formula.loops.h", loops},
+          {"formula.cu", kernels},
+          {"definitions.h", definitions_source(library, entry)}};
 }
 
 void bind_formula(py::module_& module) {

@@ -5,11 +5,6 @@
 #include <myops/formula/element.h>
 #include <myops/formula/math/basics.h>
 
-#ifdef __CUDACC__
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-#endif
-
 namespace myops::inline MYOPS_ISA::math {
 
 template <int N>
@@ -35,8 +30,10 @@ MYOPS_INLINE Vec<float, N> widen(Vec<uint16_t, N> stored, BFloat16 /*type*/) {
 
 template <int N>
 MYOPS_INLINE Vec<uint16_t, N> narrow(Vec<float, N> x, BFloat16 /*type*/) {
-#ifdef __CUDA_ARCH__
-  return __bfloat16_as_ushort(__float2bfloat16_rn(x.lanes));
+#if __CUDA_ARCH__ >= 800
+  uint16_t bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x.lanes));
+  return bits;
 #else
   const auto bits = bits_of(x);
   const auto rounded = select(is_nan(x), 0x7fc0, (bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
@@ -56,7 +53,9 @@ template <int N>
 MYOPS_INLINE Vec<float, N> widen(Vec<uint16_t, N> stored, Float16 /*type*/) {
   using V = Vec<float, N>;
 #ifdef __CUDA_ARCH__
-  return V(__half2float(__ushort_as_half(stored.lanes)));
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(stored.lanes));
+  return V(x);
 #else
 #ifdef __F16C__
   if constexpr (N == 1) return V(_cvtsh_ss(stored.lanes));
@@ -78,7 +77,9 @@ template <int N>
 MYOPS_INLINE Vec<uint16_t, N> narrow(Vec<float, N> x, Float16 /*type*/) {
   using Stored = Vec<uint16_t, N>;
 #ifdef __CUDA_ARCH__
-  return Stored(__half_as_ushort(__float2half_rn(x.lanes)));
+  uint16_t bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x.lanes));
+  return Stored(bits);
 #else
 #ifdef __F16C__
   if constexpr (N == 1) return Stored(_mm_cvtsi128_si32(_mm_cvtps_ph(_mm_set_ss(x.lanes), 0)));

@@ -3,9 +3,6 @@
 #include <c10/util/env.h>
 #include <myops/runtime/tensors.h>
 
-#ifdef MYOPS_WITH_CUDA
-#include <c10/cuda/CUDAStream.h>
-#endif
 #ifdef __linux__
 #include <sys/mman.h>
 #endif
@@ -63,35 +60,10 @@ at::Tensor allocate(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarTy
   return tensor;
 }
 
-void* current_stream([[maybe_unused]] c10::Device device) {
-#ifdef MYOPS_WITH_CUDA
-  if (device.is_cuda()) return c10::cuda::getCurrentCUDAStream(device.index()).stream();
-#endif
-  return nullptr;
-}
-
-void check_launch(const char* message) {
-  if (message == nullptr) return;
-  const std::string_view text = message;
-  const bool lacks_code = text.find("kernel image") != text.npos || text.find("PTX") != text.npos;
-  TORCH_CHECK(false, "myops: a CUDA kernel did not launch: ", text,
-              lacks_code ? ". Rebuild myops on this machine, or name this GPU in "
-                           "TORCH_CUDA_ARCH_LIST"
-                         : "");
-}
-
 bool is_channels_last(const at::Tensor& tensor) {
   const c10::SymInt& stride = tensor.sym_strides()[1];
   return TORCH_GUARD_OR_FALSE(stride.sym_gt(0)) &&
          TORCH_GUARD_OR_FALSE(stride.sym_lt(tensor.sym_strides()[3]));
-}
-
-void fail_without_cuda(std::string_view op) {
-  TORCH_CHECK(false, op,
-              ": got a CUDA tensor, but this operator was built without CUDA. Install the CUDA "
-              "toolkit that matches torch.version.cuda, and rebuild with MYOPS_CUDA=1 in the "
-              "environment: MYOPS_CUDA=1 pip install --force-reinstall --no-deps --no-cache-dir "
-              "<the folder or URL of myops>");
 }
 
 }  // namespace myops

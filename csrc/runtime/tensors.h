@@ -53,12 +53,4 @@ void advise_huge_pages(const at::Tensor& tensor);
 at::Tensor allocate(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType type,
                     c10::Device device);
 
-// A cudaStream_t, or null for the CPU.
-void* current_stream(c10::Device device);
-
-// `message` is null, or what CUDA said of a launch that failed.
-void check_launch(const char* message);
-
-[[noreturn]] void fail_without_cuda(std::string_view op);
-
 }  // namespace myops

@@ -24,12 +24,12 @@ def main() -> None:
             capability = _C.cpu_capability()
         except ValueError as error:
             raise SystemExit(str(error)) from None
-        cuda = f"built in (nvcc {BUILD['cuda']})" if _C.built_with_cuda() else "not built in"
+        cuda = f"built in (nvcc {BUILD['cuda']})" if BUILD["cuda"] else "not built in"
         print(f"myops: {BUILD['version']}")
         print(f"torch: {torch.__version__}")
         print(f"Python: {platform.python_version()}")
         print(f"CPU instruction set: {capability}")
-        print(f"CUDA: {cuda}")
+        print(f"CUDA: {cuda}. Other kernels are compiled at first use")
 
 
 if __name__ == "__main__":

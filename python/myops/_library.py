@@ -43,10 +43,6 @@ def _load() -> dict[str, Any]:
         raise _refuse(
             f"myops was built for torch {build['torch']}, but torch {torch.__version__} is in use."
         )
-    if build["cuda"] and build["cuda"].split(".")[0] != str(torch.version.cuda).split(".")[0]:
-        raise _refuse(
-            f"myops was built with CUDA {build['cuda']}, which torch {torch.__version__} lacks."
-        )
     if hasattr(torch.ops.myops, "gaussian"):  # A second copy would abort the process.
         try:
             ctypes.CDLL(str(LIBRARY), os.RTLD_NOLOAD)

@@ -24,16 +24,27 @@ endfunction()
 add_gtest(api_test api_test.cpp functions_test.cpp layers_test.cpp stored_test.cpp)
 target_compile_definitions(api_test PRIVATE MYOPS_STORED="${PROJECT_SOURCE_DIR}/tests/stored")
 
-add_gtest(jit_test jit_test.cpp)
-file(GLOB nvrtc "${MYOPS_TORCH_ROOT}/../nvidia/*/lib/libnvrtc.so.*")
-list(APPEND nvrtc libnvrtc.so)
-list(GET nvrtc 0 nvrtc)
-target_compile_definitions(jit_test PRIVATE MYOPS_NVRTC="${nvrtc}"
-  MYOPS_CXX="${CMAKE_CXX_COMPILER}" MYOPS_TORCH_ROOT="${MYOPS_TORCH_ROOT}")
-target_link_libraries(jit_test PRIVATE ${CMAKE_DL_LIBS})
+# For host_launcher.h. The arguments are more flags for the kernels that it compiles.
+function(launch_on_host name)
+  list(JOIN ARGN " " flags)
+  target_compile_definitions(${name} PRIVATE "MYOPS_COMPILE=\"'${CMAKE_CXX_COMPILER}' -std=c++20 \
+-shared -fPIC ${flags} '-I${PROJECT_BINARY_DIR}/include' '-I${CMAKE_CURRENT_SOURCE_DIR}'\"")
+  target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
+  set_target_properties(${name} PROPERTIES ENABLE_EXPORTS ON)
+endfunction()
+
+add_gtest(nvrtc_test nvrtc_test.cpp)
+launch_on_host(nvrtc_test)
+target_compile_definitions(nvrtc_test PRIVATE MYOPS_TORCH_ROOT="${MYOPS_TORCH_ROOT}")
+set_tests_properties(nvrtc_test PROPERTIES ENVIRONMENT "MYOPS_CACHE_DIR=${PROJECT_SOURCE_DIR}/build/formulas")
 
 # The CUDA bodies and the CPU roi_align run here under sanitizers, so no stray access goes unseen.
-add_gtest(sanitized_test cuda_on_host_test.cpp roi_align_test.cpp
+set(kernels "${CMAKE_CURRENT_BINARY_DIR}/kernels_on_host.cpp")
+list(TRANSFORM MYOPS_FORMULAS REPLACE ".*/(.*)\\.h" "#include <\\1.cu>\n" OUTPUT_VARIABLE includes)
+string(JOIN "" includes ${includes})
+file(CONFIGURE OUTPUT "${kernels}" CONTENT "#include <on_host.h>\n${includes}")
+set_source_files_properties("${kernels}" PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+add_gtest(sanitized_test cuda_on_host_test.cpp roi_align_test.cpp "${kernels}"
           "${PROJECT_SOURCE_DIR}/csrc/detection/roi_align/cpu.cpp"
           "${PROJECT_SOURCE_DIR}/csrc/runtime/parallel.cpp")
 block()
@@ -47,6 +58,7 @@ set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize=vp
                -fno-sanitize-recover=all)
 target_compile_options(sanitized_test PRIVATE ${sanitizers} -ffp-contract=off)
 target_link_options(sanitized_test PRIVATE ${sanitizers})
+launch_on_host(sanitized_test ${sanitizers})
 # torch keeps its registries until the process ends.
 set_tests_properties(sanitized_test PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
 

@@ -2,12 +2,10 @@
 // over threads in place of the launch. The reference is PyTorch's own operators in float64.
 #include <ATen/ATen.h>
 #include <gtest/gtest.h>
-#include <myops/api/invoke.h>
-#include <myops/layers/anti_aliased/cuda_entry.h>
-#include <myops/pointwise/cuda/entries.h>
+#include <host_launcher.h>
+#include <myops/layers/anti_aliased/filters.h>
 #include <myops/pointwise/schemas/operator.h>
 #include <myops_table.h>
-#include <on_host.h>
 #include <torch/csrc/autograd/autograd.h>
 
 #include <numeric>
@@ -19,22 +17,10 @@ using at::Tensor;
 using Key = c10::DispatchKey;
 using Shape = std::vector<int64_t>;
 
-// Registers a twin of a catalogue operator whose CUDA kernels run on the host.
-template <class... Routines>
-const Formula& host_twin(const std::string& name, RoutineList<Routines...> /*all*/) {
-  static constexpr cuda::Launchers kLaunchers[] = {
-      cuda::Entries<testing::OnHost>::of<Routines>()...};
-  static Definition definition = *find_operator("myops::" + name).formula()->definition;
-  static std::vector routines(definition.routines.begin(), definition.routines.end());
-  int index = 0;
-  (layers::anti_aliased::attach_to<Routines, testing::OnHost>(&kLaunchers[index++]), ...);
-  for (size_t i = 0; i < routines.size(); ++i) routines[i].cuda = &kLaunchers[i];
-  definition.routines = routines;
-  register_operator("host", definition);
-  return *find_operator("host::" + name).formula();
+const Formula& on_host(const std::string& name) {
+  myops::cuda::Kernel::on_host = testing::launch_on_host;
+  return *find_operator("myops::" + name).formula();
 }
-
-#define MYOPS_HOST_TWIN(name) host_twin(#name, generated::in_myops::of_##name::Routines{})
 
 c10::IValue call(const std::string& name, const char* overload, Key key, torch::jit::Stack stack) {
   const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), overload);
@@ -181,16 +167,15 @@ void check_operator(const Formula& formula) {
       for (const bool gate_first : {false, true})
         scenario.check_packed(/*interleaved=*/true, gate_first);
     }
-    Scenario(formula, random({2, 2, 5}), {2, 1}).check_anti_aliased({});
   }
 }
 
 #define MYOPS_TEST_ON_HOST(name, Class) \
-  TEST(CudaOnHost, Class) { check_operator(MYOPS_HOST_TWIN(name)); }
+  TEST(CudaOnHost, Class) { check_operator(on_host(#name)); }
 MYOPS_FOR_EACH_OPERATOR(MYOPS_TEST_ON_HOST)
 
 TEST(CudaOnHost, ThreadsThatSumSeveralPacks) {
-  const Formula& add = MYOPS_HOST_TWIN(add);
+  const Formula& add = on_host("add");
   for (const auto& [shape, others] :
        std::vector<std::pair<Shape, Shape>>{{{540'001}, {1}}, {{70'000, 3}, {3}}}) {
     Scenario(add, at::randn(shape, at::kDouble), others).check_gradients(3);
@@ -198,15 +183,23 @@ TEST(CudaOnHost, ThreadsThatSumSeveralPacks) {
 }
 
 TEST(CudaOnHost, DenseThreadsThatWalk) {
-  const Formula& elu = MYOPS_HOST_TWIN(elu);
+  const Formula& elu = on_host("elu");
   for (const Shape& others : {Shape{3, 1}, Shape{140}}) {
     const Shape shape = others.size() == 2 ? Shape{1, 3, 180'004} : Shape{3'901, 140};
     Scenario(elu, at::randn(shape), others).check_gradients(2);
   }
 }
 
+TEST(CudaOnHost, AntiAliasedWithSeveralInputsOrParameters) {
+  for (const char* name : {"swiglu", "xielu"}) {
+    for (const auto type : {at::kFloat, at::kHalf, at::kBFloat16}) {
+      Scenario(on_host(name), at::randn({2, 2, 5}).to(type), {2, 1}).check_anti_aliased({});
+    }
+  }
+}
+
 TEST(CudaOnHost, AntiAliasedRowsOfEveryLength) {
-  const Formula& snake = MYOPS_HOST_TWIN(snake);
+  const Formula& snake = on_host("snake");
   const int64_t tile = layers::anti_aliased::outputs_per_block(sizeof(double));
   for (const int64_t length :
        Shape{1, 2, 3, 4, 6, tile - 1, tile, tile + 1, tile + 2, tile + 3, tile + 6, 2 * tile}) {
@@ -217,9 +210,9 @@ TEST(CudaOnHost, AntiAliasedRowsOfEveryLength) {
 }
 
 TEST(CudaOnHost, LimitsAtInfinity) {
-  MYOPS_HOST_TWIN(swiglu);
+  on_host("swiglu");
   const Tensor gate = at::tensor({-INFINITY, 0.0F, INFINITY, NAN, -INFINITY});
-  const Tensor result = call("host::swiglu", "", Key::CUDA, {gate, at::ones({5})}).toTensor();
+  const Tensor result = call("myops::swiglu", "", Key::CUDA, {gate, at::ones({5})}).toTensor();
   EXPECT_TRUE(at::allclose(result, at::tensor({0.0F, 0.0F, INFINITY, NAN, 0.0F}), 0, 0, true));
 }
 

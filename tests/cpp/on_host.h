@@ -1,40 +1,40 @@
-// Runs a CUDA body's threads one after another, the last first.
+// Stands in for runtime/cuda/launch.cuh. It runs a body's threads one after another, the last
+// first.
 #pragma once
 
-#include <myops/runtime/threads.h>
+#include <myops/runtime/cuda/threads.h>
 
 #include <cstring>
-#include <memory>
 
 namespace myops::testing {
 
-struct OnHost {
-  template <class Body>
-  static const char* launch(const typename Body::Arguments& arguments, int64_t blocks,
-                            void* /*stream*/) {
-    for (int64_t block = blocks - 1; block >= 0; --block) {
-      if constexpr (requires { Body::kPhases; }) {
-        const auto shared = std::make_unique<typename Body::Shared>();
-        std::memset(shared.get(), 0xff, sizeof *shared);  // NaN, wherever no thread writes.
-        run_phases<Body, 0>(arguments, block, *shared);
-      } else {
-        for (int thread = kThreadsPerBlock - 1; thread >= 0; --thread)
-          Body::run(arguments, block, thread);
-      }
-    }
-    return nullptr;
+template <class Body, int kPhase = 0>
+void run_phases(const typename Body::Arguments& arguments, int64_t block,
+                typename Body::Shared& shared) {
+  for (int thread = kThreadsPerBlock - 1; thread >= 0; --thread) {
+    Body::template run<kPhase>(arguments, block, thread, shared);
   }
+  if constexpr (kPhase + 1 < Body::kPhases) run_phases<Body, kPhase + 1>(arguments, block, shared);
+}
 
- private:
-  template <class Body, int kPhase>
-  static void run_phases(const typename Body::Arguments& arguments, int64_t block,
-                         typename Body::Shared& shared) {
-    for (int thread = kThreadsPerBlock - 1; thread >= 0; --thread) {
-      Body::template run<kPhase>(arguments, block, thread, shared);
+template <class Body>
+void run_blocks(int64_t blocks, const void* packed) {
+  const auto& arguments = *static_cast<const typename Body::Arguments*>(packed);
+  for (int64_t block = blocks - 1; block >= 0; --block) {
+    if constexpr (requires { Body::kPhases; }) {
+      typename Body::Shared shared;
+      std::memset(&shared, 0xff, sizeof shared);  // NaN, wherever no thread writes.
+      run_phases<Body>(arguments, block, shared);
+    } else {
+      for (int thread = kThreadsPerBlock - 1; thread >= 0; --thread)
+        Body::run(arguments, block, thread);
     }
-    if constexpr (kPhase + 1 < Body::kPhases)
-      run_phases<Body, kPhase + 1>(arguments, block, shared);
   }
-};
+}
 
 }  // namespace myops::testing
+
+#define MYOPS_KERNEL(name, Body)                             \
+  extern "C" void name(int64_t blocks, const void* packed) { \
+    testing::run_blocks<Body>(blocks, packed);               \
+  }

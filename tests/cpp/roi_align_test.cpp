@@ -16,13 +16,18 @@ using at::Tensor;
 
 Array array_of(const Tensor& tensor) { return detection::array_of(tensor, tensor.data_ptr()); }
 
-bool run_on_host(cuda::Pass pass, const Pooling& pooling) {
-  return cuda::with_body(pass, pooling, [&]<class Body>(Body /*body*/) {
+template <cuda::Pass kPass>
+bool run_on_host(const Pooling& pooling) {
+  const auto run = [&]<class Body>(Body /*body*/) {
     bool valid = true;
-    for (int64_t thread = 0; thread < Body::threads(pooling); ++thread) {
-      valid = Body::run(pooling, thread) && valid;
+    for (int64_t thread = 0; thread < threads_of(kPass, pooling); ++thread) {
+      valid = Body::is_valid_after_running(pooling, thread) && valid;
     }
     return valid;
+  };
+  return visit_type(pooling.type, [&]<class Stored>(Stored /*type*/) {
+    return pooling.boxes_are_double ? run(cuda::Body<kPass, Stored, double, int64_t>{})
+                                    : run(cuda::Body<kPass, Stored, float, int32_t>{});
   });
 }
 
@@ -86,7 +91,7 @@ TEST_P(HostileBoxes, Forward) {
   const Tensor on_cpu = at::full_like(gradient_, INFINITY);
   const Tensor on_cuda = at::full_like(gradient_, INFINITY);
   cpu::pool(pooling(map_, on_cpu));
-  EXPECT_TRUE(run_on_host(cuda::Pass::pool, pooling(map_, on_cuda)));
+  EXPECT_TRUE(run_on_host<cuda::Pass::pool>(pooling(map_, on_cuda)));
   expect_near(on_cuda, on_cpu);
   EXPECT_TRUE(on_cpu.isfinite().flatten(1).all(1).equal(boxes_.isfinite().all(1)));
 }
@@ -96,8 +101,8 @@ TEST_P(HostileBoxes, Backward) {
   const Tensor scattered = at::zeros_like(map_, compute_type(type_));
   const Tensor gathered = at::full_like(scattered, INFINITY);
   cpu::spread(pooling(on_cpu, gradient_));
-  EXPECT_TRUE(run_on_host(cuda::Pass::scatter, pooling(scattered, gradient_)));
-  EXPECT_TRUE(run_on_host(cuda::Pass::gather, pooling(gathered, gradient_)));
+  EXPECT_TRUE(run_on_host<cuda::Pass::scatter>(pooling(scattered, gradient_)));
+  EXPECT_TRUE(run_on_host<cuda::Pass::gather>(pooling(gathered, gradient_)));
   EXPECT_TRUE(on_cpu.isfinite().all().item<bool>());
   expect_near(scattered, on_cpu);
   expect_near(gathered, on_cpu);
@@ -109,9 +114,9 @@ TEST_P(HostileBoxes, WrongBatchIndex) {
   const Tensor sums = at::zeros_like(map_, compute_type(type_));
   EXPECT_THROW(cpu::pool(pooling(map_, gradient_)), c10::Error);
   EXPECT_THROW(cpu::spread(pooling(map_, gradient_)), c10::Error);
-  EXPECT_FALSE(run_on_host(cuda::Pass::scatter, pooling(sums, gradient_)));
-  EXPECT_FALSE(run_on_host(cuda::Pass::gather, pooling(sums, gradient_)));
-  EXPECT_FALSE(run_on_host(cuda::Pass::pool, pooling(map_, gradient_)));
+  EXPECT_FALSE(run_on_host<cuda::Pass::scatter>(pooling(sums, gradient_)));
+  EXPECT_FALSE(run_on_host<cuda::Pass::gather>(pooling(sums, gradient_)));
+  EXPECT_FALSE(run_on_host<cuda::Pass::pool>(pooling(map_, gradient_)));
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, HostileBoxes, ::testing::Range(0, 120));
@@ -122,12 +127,12 @@ TEST(FinestGrid, WeightsStillAddUpToOne) {
   const Tensor pooled = at::zeros({1, 1, 1, 1});
   const Pooling pooling{
       array_of(map), array_of(pooled), ElementType::float32, box.data(), false, 1, 4096, false};
-  run_on_host(cuda::Pass::pool, pooling);
+  run_on_host<cuda::Pass::pool>(pooling);
   EXPECT_NEAR(pooled.item<float>(), 1, 1e-5);
   pooled.fill_(1);
-  for (const auto pass : {cuda::Pass::scatter, cuda::Pass::gather}) {
+  for (const auto run : {run_on_host<cuda::Pass::scatter>, run_on_host<cuda::Pass::gather>}) {
     map.zero_();
-    run_on_host(pass, pooling);
+    run(pooling);
     EXPECT_NEAR(map.sum().item<float>(), 1, 1e-5);
   }
 }

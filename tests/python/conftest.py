@@ -43,22 +43,16 @@ def op(request):
     return request.param
 
 
-def _cuda():
-    if not _C.built_with_cuda():
-        pytest.skip("myops was built without CUDA")
-    return "cuda"
-
-
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
-    return _cuda() if request.param == "cuda" else "cpu"
+    return request.param
 
 
 @pytest.fixture(params=[*CAPABILITIES, "cuda"])
 def backend(request):
     """A device, once for each set of kernels that it has."""
     if request.param == "cuda":
-        yield _cuda()
+        yield "cuda"
         return
     before = _C.cpu_capability()
     try:

@@ -37,7 +37,7 @@ def test_the_cache_survives_a_killed_build_and_eight_ranks(tmp_path):
     cache = tmp_path / "a 'b' \"c\", $(d)"
     options = {"env": os.environ | {"MYOPS_CACHE_DIR": str(cache)}, "text": True}
     killed = subprocess.Popen([sys.executable, "-c", SCRIPT], start_new_session=True, **options)
-    while not list(cache.glob("*/*.partial*/formula.h")):
+    while not list(cache.glob("*/*.partial*/formula.loops.h")):
         assert killed.poll() is None
         time.sleep(0.05)
     os.killpg(killed.pid, signal.SIGKILL)

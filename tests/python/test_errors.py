@@ -6,7 +6,6 @@ import pytest
 import torch
 
 import myops
-from myops import _C
 from table import WITH_PARAMETERS
 
 with_parameters = pytest.mark.parametrize("op", WITH_PARAMETERS, ids=str)
@@ -93,13 +92,6 @@ def test_python_objects_of_other_types(op, wrong):
     name = next(iter(op.parameters))
     refuses(op, arguments, f"{name} must be a number or a tensor", (TypeError, RuntimeError))
     refuses(op, [wrong, *op.sample([3])[1:]], "must be a tensor, but got", TypeError)
-
-
-def test_cuda_in_a_build_without_it():
-    if _C.built_with_cuda():
-        pytest.skip("this build has CUDA; test_install.py makes one without")
-    with pytest.raises(RuntimeError, match=r"built without CUDA.*MYOPS_CUDA=1 pip install"):
-        torch.ops.myops.gaussian.default._op_dk(torch.DispatchKey.CUDA, torch.ones(1))
 
 
 def test_a_nested_tensor_that_needs_a_gradient():

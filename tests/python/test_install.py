@@ -49,16 +49,9 @@ def test_pip_install(tmp_path, source):
     cmake_dir = run(python, "-m", "myops", "--cmake-dir", **options).strip()
     assert Path(cmake_dir).is_relative_to(tmp_path)
 
-    refusal = """
-try:
-    torch.ops.myops.gaussian.default._op_dk(torch.DispatchKey.CUDA, x)
-except RuntimeError as error:
-    print(error)
-print(model(torch.ones(1, 2))[0, 0].item())
-"""
-    (tmp_path / "sample.py").write_text("\n".join(samples("README.md", "python")) + refusal)
-    message, value = run(python, "sample.py", **options).splitlines()
-    assert "built without CUDA" in message
+    last = "\nprint(model(torch.ones(1, 2))[0, 0].item())\n"
+    (tmp_path / "sample.py").write_text("\n".join(samples("README.md", "python")) + last)
+    value = run(python, "sample.py", **options)
     check_cpp_callers(tmp_path, f"-Dmyops_DIR={cmake_dir}")
     runner = build_project(ROOT / "examples/cpp", tmp_path / "b", f"-Dmyops_DIR={cmake_dir}")
     printed = run(runner / "run_model", tmp_path / "model.pt", 1, 1)

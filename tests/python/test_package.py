@@ -34,24 +34,21 @@ def test_command_line():
     assert "Traceback" not in refused.stderr
 
 
-def test_the_library_has_no_python_and_no_openmp_of_its_own():
+def test_the_library_has_no_python_openmp_or_cuda_of_its_own():
     assert " Py" not in run("nm", "--dynamic", "--undefined-only", LIBRARY)
     needed = run("readelf", "--dynamic", LIBRARY)
-    assert not any(f"[lib{name}" in needed for name in ("python", "torch_python", "gomp", "omp"))
+    for name in ("python", "torch_python", "gomp", "omp", "cuda", "c10_cuda", "torch_cuda", "nv"):
+        assert f"[lib{name}" not in needed
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [({"torch": "2.9.0"}, "built for torch 2.9.0, but torch"), ({"cuda": "11.8"}, "CUDA 11.8")],
-)
-def test_another_torch_gets_a_plain_message(tmp_path, change, message):
+def test_another_torch_gets_a_plain_message(tmp_path):
     copy = shutil.copytree(PACKAGE, tmp_path / "myops")
     facts = copy / "_build.json"
-    facts.write_text(json.dumps(json.loads(facts.read_text()) | change))
+    facts.write_text(json.dumps(json.loads(facts.read_text()) | {"torch": "2.9.0"}))
     for binary in copy.rglob("*.so"):
         binary.write_text("Loading this would fail.")
     errors = python("-c", "import myops", PYTHONPATH=str(tmp_path)).stderr
-    assert message in errors
+    assert "built for torch 2.9.0, but torch" in errors
     assert "-m pip install --force-reinstall" in errors
 
 

@@ -3,7 +3,9 @@
 #pragma once
 
 #include <myops/detection/roi_align/geometry.h>
-#include <myops/runtime/threads.h>
+#include <myops/runtime/cuda/threads.h>
+
+#include <cassert>
 
 namespace myops::detection::cuda {
 
@@ -12,6 +14,14 @@ enum class Pass : uint8_t {
   scatter,  // Backward with atomic additions, into a zeroed map of the compute type.
   gather,   // Backward that repeats bit for bit: each thread owns pixels, and visits every box.
 };
+
+// The channels that share a thread.
+MYOPS_INLINE constexpr int channels_of(Pass pass) { return pass == Pass::gather ? 16 : 4; }
+
+MYOPS_INLINE int64_t threads_of(Pass pass, const Pooling& pooling) {
+  const int64_t* sizes = (pass == Pass::gather ? pooling.map : pooling.pooled).sizes;
+  return sizes[0] * divide_up(sizes[1], channels_of(pass)) * sizes[2] * sizes[3];
+}
 
 // The position-th element of an array, counted so that neighbouring threads touch neighbours.
 // Int is int32_t wherever that reaches every element.
@@ -30,7 +40,7 @@ struct Index {
 
  private:
   MYOPS_INLINE static Int take(Int& position, Int size) {
-    using Unsigned = std::make_unsigned_t<Int>;
+    using Unsigned = math::UnsignedOf<Int>;
     const auto outer =
         static_cast<Int>(static_cast<Unsigned>(position) / static_cast<Unsigned>(size));
     const Int index = position - outer * size;
@@ -83,10 +93,6 @@ MYOPS_INLINE void for_each_corner(const Box<Coordinate, Int>& box, const Index<I
 // `groups` apart, so that neighbouring threads touch neighbours in either layout.
 template <class Int, int kChannels>
 struct PlaceOfThread {
-  static int64_t threads(const Array& array) {
-    return array.sizes[0] * divide_up(array.sizes[1], kChannels) * array.sizes[2] * array.sizes[3];
-  }
-
   MYOPS_INLINE PlaceOfThread(const Array& array, int64_t thread)
       : channels(static_cast<Int>(array.sizes[1])),
         groups((channels + kChannels - 1) / kChannels),
@@ -111,11 +117,8 @@ struct Bodies {
   using Rectangle = Box<Coordinate, Int>;
 
   struct Pool {
-    static constexpr int kChannels = 4;
-    static constexpr int kBlocksWanted = sizeof(Int) == 4 ? 4 : 1;  // 64 registers a thread.
+    static constexpr int kChannels = channels_of(Pass::pool);
     using Place = PlaceOfThread<Int, kChannels>;
-
-    static int64_t threads(const Pooling& pooling) { return Place::threads(pooling.pooled); }
 
     MYOPS_INLINE static bool run(const Pooling& pooling, int64_t thread) {
       const Place bin(pooling.pooled, thread);
@@ -147,11 +150,8 @@ struct Bodies {
   };
 
   struct Scatter {
-    static constexpr int kChannels = 4;
-    static constexpr int kBlocksWanted = 1;
+    static constexpr int kChannels = channels_of(Pass::scatter);
     using Place = PlaceOfThread<Int, kChannels>;
-
-    static int64_t threads(const Pooling& pooling) { return Place::threads(pooling.pooled); }
 
     MYOPS_INLINE static bool run(const Pooling& pooling, int64_t thread) {
       const Place bin(pooling.pooled, thread);
@@ -181,11 +181,8 @@ struct Bodies {
   };
 
   struct Gather {
-    static constexpr int kChannels = 16;
-    static constexpr int kBlocksWanted = 1;
+    static constexpr int kChannels = channels_of(Pass::gather);
     using Place = PlaceOfThread<Int, kChannels>;
-
-    static int64_t threads(const Pooling& pooling) { return Place::threads(pooling.map); }
 
     MYOPS_INLINE static bool run(const Pooling& pooling, int64_t thread) {
       const Place pixel(pooling.map, thread);
@@ -243,37 +240,23 @@ struct Bodies {
   }
 };
 
-inline bool is_small(const Array& array) {
-  constexpr int64_t kLimit = 1 << 29;  // Leaves room for the geometry's margins.
-  double reach = 0;
-  double count = 1;
-  for (int axis = 0; axis < 4; ++axis) {
-    reach += static_cast<double>(array.sizes[axis]) * static_cast<double>(array.strides[axis]);
-    count *= static_cast<double>(array.sizes[axis] > 0 ? array.sizes[axis] : 1);
+template <Pass kPass, class Stored, class Coordinate, class Int>
+struct Body {
+  static constexpr int kBlocksWanted = kPass == Pass::pool && sizeof(Int) == 4 ? 4 : 1;
+  using Arguments = Pooling;
+
+  MYOPS_INLINE static bool is_valid_after_running(const Pooling& pooling, int64_t thread) {
+    using Of = Bodies<Stored, Coordinate, Int>;
+    if constexpr (kPass == Pass::pool) return Of::Pool::run(pooling, thread);
+    if constexpr (kPass == Pass::scatter) return Of::Scatter::run(pooling, thread);
+    if constexpr (kPass == Pass::gather) return Of::Gather::run(pooling, thread);
   }
-  return reach < 4.0 * kLimit && count < kLimit;
-}
 
-// Calls `run(Body{})` with the body for this pass and these types.
-template <class Run>
-auto with_body(Pass pass, const Pooling& pooling, Run run) {
-  return visit_type(pooling.type, [&]<class Stored>(Stored /*type*/) {
-    const auto choose = [&]<class Of>(Of /*bodies*/) {
-      if (pass == Pass::pool) return run(typename Of::Pool{});
-      return pass == Pass::scatter ? run(typename Of::Scatter{}) : run(typename Of::Gather{});
-    };
-    if constexpr (!std::is_same_v<Stored, double>) {
-      if (!pooling.boxes_are_double) {
-        return is_small(pooling.map) && is_small(pooling.pooled)
-                   ? choose(Bodies<Stored, float, int32_t>{})
-                   : choose(Bodies<Stored, float, int64_t>{});
-      }
-    }
-    return choose(Bodies<Stored, double, int64_t>{});
-  });
-}
-
-// Returns CUDA's message if the launch fails, or else null.
-const char* launch(Pass pass, const Pooling& pooling, void* stream);
+  MYOPS_INLINE static void run(const Pooling& pooling, int64_t block, int thread_of_block) {
+    const int64_t thread = block * kThreadsPerBlock + thread_of_block;
+    if (thread >= threads_of(kPass, pooling) || is_valid_after_running(pooling, thread)) return;
+    assert(false && "myops::roi_align: a box's batch index is not that of an image");
+  }
+};
 
 }  // namespace myops::detection::cuda

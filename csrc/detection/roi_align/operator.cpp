@@ -1,9 +1,9 @@
 // The schemas of roi_align, its checks, and its kernels below autograd.
 #include <ATen/Context.h>
 #include <ATen/ops/empty.h>
-#include <c10/core/DeviceGuard.h>
 #include <myops/detection/roi_align/cpu.h>
 #include <myops/detection/roi_align/cuda_bodies.h>
+#include <myops/runtime/cuda/kernel.h>
 #include <myops/runtime/tensors.h>
 #include <torch/library.h>
 
@@ -52,9 +52,33 @@ Tensor make_result(c10::SymIntArrayRef sizes, at::TensorOptions options, bool ch
   return result;
 }
 
+bool is_small(const Array& array) {
+  constexpr int64_t kLimit = 1 << 29;  // Leaves room for the geometry's margins.
+  double reach = 0;
+  double count = 1;
+  for (int axis = 0; axis < 4; ++axis) {
+    reach += static_cast<double>(array.sizes[axis]) * static_cast<double>(array.strides[axis]);
+    count *= static_cast<double>(array.sizes[axis] > 0 ? array.sizes[axis] : 1);
+  }
+  return reach < 4.0 * kLimit && count < kLimit;
+}
+
+void launch(cuda::Pass pass, const Pooling& pooling, c10::Device device) {
+  const int64_t threads = threads_of(pass, pooling);
+  if (threads == 0) return;
+  const bool counts_in_32_bits = is_small(pooling.map) && is_small(pooling.pooled);
+  const std::string body =
+      c10::str("detection::cuda::Body<detection::cuda::Pass{", static_cast<int>(pass), "}, ",
+               myops::cuda::kTypeNames[static_cast<int>(pooling.type)],
+               pooling.boxes_are_double ? ", double" : ", float",
+               counts_in_32_bits && !pooling.boxes_are_double ? ", int32_t>" : ", int64_t>");
+  myops::cuda::Kernel::of({"roi_align", "detection/roi_align/cuda_bodies.h", body})
+      .launch(device, divide_up(threads, kThreadsPerBlock), pooling);
+}
+
 template <Key kKey>
-void run([[maybe_unused]] cuda::Pass pass, const Tensor& map, const Tensor& pooled,
-         const Tensor& rois, const Settings& settings) {
+void run(cuda::Pass pass, const Tensor& map, const Tensor& pooled, const Tensor& rois,
+         const Settings& settings) {
   const bool wide = rois.scalar_type() == at::kDouble || pooled.scalar_type() == at::kDouble;
   const Tensor boxes = rois.to(wide ? at::kDouble : at::kFloat).contiguous();
   const Pooling pooling{array_of(map, data_of(map, kName)),
@@ -68,12 +92,7 @@ void run([[maybe_unused]] cuda::Pass pass, const Tensor& map, const Tensor& pool
   if constexpr (kKey == Key::CPU) {
     (pass == cuda::Pass::pool ? cpu::pool : cpu::spread)(pooling);
   } else {
-#ifdef MYOPS_WITH_CUDA
-    const c10::DeviceGuard guard(map.device());
-    check_launch(cuda::launch(pass, pooling, current_stream(map.device())));
-#else
-    fail_without_cuda(kName);
-#endif
+    launch(pass, pooling, map.device());
   }
 }
 

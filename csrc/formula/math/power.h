@@ -6,13 +6,13 @@
 namespace myops::inline MYOPS_ISA::math {
 
 struct LibraryPow {
-  MYOPS_INLINE static float of(float a, float b) { return __builtin_powf(a, b); }
-  MYOPS_INLINE static double of(double a, double b) { return __builtin_pow(a, b); }
+  MYOPS_INLINE static float of(float a, float b) { return ::powf(a, b); }
+  MYOPS_INLINE static double of(double a, double b) { return ::pow(a, b); }
 };
 
 struct LibraryFmod {
-  MYOPS_INLINE static float of(float a, float b) { return __builtin_fmodf(a, b); }
-  MYOPS_INLINE static double of(double a, double b) { return __builtin_fmod(a, b); }
+  MYOPS_INLINE static float of(float a, float b) { return ::fmodf(a, b); }
+  MYOPS_INLINE static double of(double a, double b) { return ::fmod(a, b); }
 };
 
 // `const` lets the compiler drop an unused call.

@@ -9,6 +9,7 @@ namespace myops::layers::anti_aliased {
 
 template <class Code, class T>
 struct CudaBody {
+  static constexpr int kBlocksWanted = 1;
   static constexpr int kPhases = 3;
   static constexpr bool kIsBackward = Code::kIsBackward;
   static constexpr int kInputs = Code::kInputs;
@@ -20,21 +21,7 @@ struct CudaBody {
   static constexpr int kOutputs = outputs_per_block(sizeof(T));
   using Scalar = math::Vec<T, 1>;
   using Both = math::Twin<Scalar>;  // Odd, then even.
-
-  struct Arguments {
-    Arguments(const pointwise::Plan& plan, const Filters& given)
-        : length(plan.sizes[0]),
-          tiles(divide_up(length, kOutputs)),
-          channels(plan.sizes[1]),
-          filters(given) {
-      for (int i = 0; i < kSources + kResults; ++i) operands[i] = plan.operands[i];
-    }
-
-    int64_t length;
-    Divider tiles, channels;
-    Filters filters;
-    pointwise::Operand operands[kSources + kResults]{};
-  };
+  using Arguments = WithOperands<Rows, pointwise::Operand, kSources + kResults>;
 
   struct Shared {
     T up[kTaps], down[kTaps];

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <myops/layers/anti_aliased/resampling.h>
-#include <myops/pointwise/cuda/table.h>
+#include <myops/pointwise/cuda/arguments.h>
 
 namespace myops::layers::anti_aliased {
 
@@ -20,11 +20,12 @@ struct Filters {
   }
 };
 
-// The CUDA kernel around a formula's value, or around its backward in every argument.
-using Launcher = const char* (*)(const pointwise::Plan& plan, const Filters& filters, void* stream);
-
-// A library calls this as it loads. The routine is known by its pointwise kernels.
-MYOPS_API void attach(const pointwise::cuda::Launchers* routine, Launcher launcher);
+// With the plan's operands, these are the CUDA body's arguments.
+struct Rows {
+  int64_t length;
+  Divider tiles, channels;
+  Filters filters;
+};
 
 // How many positions of each phase a CUDA block holds, and so how many outputs it gives.
 MYOPS_INLINE constexpr int positions_per_block(int element_size) { return 4096 / element_size; }

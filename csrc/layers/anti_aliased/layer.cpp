@@ -6,14 +6,11 @@
 #include <ATen/ops/replication_pad1d.h>
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/stack.h>
-#include <c10/core/DeviceGuard.h>
-#include <c10/util/Synchronized.h>
 #include <myops/layers/anti_aliased/cpu.h>
 #include <myops/layers/layer.h>
 #include <myops/pointwise/autograd/evaluate.h>
 #include <myops/pointwise/cuda/partial_sums.h>
 #include <myops/pointwise/execution/job.h>
-#include <myops/runtime/threads.h>
 #include <torch/library.h>
 
 #include <numbers>
@@ -25,6 +22,9 @@ using at::Tensor;
 using pointwise::Pass;
 
 constexpr const char* kName = "myops::anti_aliased";
+constexpr generator::Body kCudaBody{"layers/anti_aliased/cuda_body.h",
+                                    "layers::anti_aliased::CudaBody"};
+constexpr int kMostInputsOnCuda = 3;  // More would not fit in shared memory.
 
 // BigVGAN's Kaiser-windowed sinc, which cuts off at a quarter of the doubled rate. Its models were
 // trained with these taps as float32 arithmetic gives them.
@@ -133,31 +133,11 @@ Tensor compose(const LayerCall& call) {
   return downsampled(evaluate(pass)[0], call.own(1)).to(pass.dtype).contiguous();
 }
 
-c10::Synchronized<std::map<const pointwise::cuda::Launchers*, Launcher>>& launchers() {
-  static auto* all = new std::remove_reference_t<decltype(launchers())>;
-  return *all;
-}
-
-// Null if nothing was built for it.
-Launcher launcher_of(const pointwise::Specialization& specialized) {
-  return launchers().withLock([&](const auto& all) {
-    const auto found =
-        all.find(specialized.compiled != nullptr ? specialized.compiled->cuda : nullptr);
-    return found == all.end() ? nullptr : found->second;
-  });
-}
-
 // On CUDA one kernel gives every gradient, and stores those that are wanted.
 const pointwise::Routine& whole_backward_of(const pointwise::Formula& formula) {
   std::vector<int> all(formula.signature.size);
   std::iota(all.begin(), all.end(), 0);
   return formula.value.derive({pointwise::Derivation::Kind::backward, all, {0}});
-}
-
-bool has_cuda_kernels(const LayerCall& call) {
-  const Pass pass = checked_pass(call);
-  return launcher_of(pass.specialization()) != nullptr &&
-         launcher_of(whole_backward_of(*call.formula).specialized(pass.types())) != nullptr;
 }
 
 bool has_kernels(Target target, const LayerCall& call) {
@@ -166,7 +146,7 @@ bool has_kernels(Target target, const LayerCall& call) {
            (filter.sym_numel() == kTaps && !(filter.requires_grad() && at::GradMode::is_enabled()));
   };
   return is_usual(call.own(0)) && is_usual(call.own(1)) && !call.formula->in_float64 &&
-         (target == Target::cpu || has_cuda_kernels(call));
+         (target == Target::cpu || call.formula->signature.inputs <= kMostInputsOnCuda);
 }
 
 // `results` are the routine's. Those of parameters are contiguous, and of the type computed in.
@@ -192,16 +172,15 @@ void run(Target target, const LayerCall& call, const Pass& pass, at::TensorList 
   pointwise::Plan& plan = job.unmerged_plan(first.sizes());
   if (target == Target::cpu) return run_on_cpu(plan, specialized.cpu_method(), filters, inputs);
 
-  const c10::DeviceGuard guard(first.device());
   const int64_t tiles =
       divide_up(plan.sizes[0], outputs_per_block(size_of(compute_type(plan.storage))));
-  TORCH_CHECK(tiles * plan.sizes[1] * plan.sizes[2] <= INT32_MAX, kName,
-              ": on CUDA there may be at most 2^31 - 1 rows, but the input has the shape ",
-              first.sizes());
   const int64_t places[] = {tiles * (kThreadsPerBlock / kWarp), plan.sizes[1], plan.sizes[2]};
   const pointwise::cuda::PartialSums sums(plan, places, first.device());
-  check_launch(launcher_of(specialized)(plan, filters, current_stream(first.device())));
-  sums.finish(*specialized.compiled->cuda);
+  specialized.kernels->of(kCudaBody).launch(
+      first.device(), tiles * plan.sizes[1] * plan.sizes[2],
+      Rows{plan.sizes[0], Divider(tiles), Divider(plan.sizes[1]), filters},
+      std::span(plan.operands, plan.operand_count()));
+  sums.finish();
 }
 
 Tensor forward(Target target, const LayerCall& call) {
@@ -226,10 +205,11 @@ void backward(Target target, const LayerCall& call, const Tensor& gradient,
   const Pass pass = backward_of(value, gradient, into);
   pointwise::Tensors results;
   for (size_t r = 0; r < into.size(); ++r) {
-    const bool is_direct =
-        pass.result_specs[r] < call.formula->signature.inputs
-            ? into[r].scalar_type() == pass.dtype
-            : into[r].scalar_type() == compute_type(pass.dtype) && into[r].is_contiguous();
+    const bool is_direct = pass.result_specs[r] < call.formula->signature.inputs
+                               ? into[r].scalar_type() == pass.dtype
+                               : into[r].scalar_type() == compute_type(pass.dtype) &&
+                                     into[r].is_contiguous() &&
+                                     into[r].device() == gradient.device();
     const auto options = gradient.options().dtype(compute_type(pass.dtype));
     results.push_back(is_direct ? into[r] : gradient.new_empty(into[r].sizes(), options));
   }
@@ -254,10 +234,6 @@ TORCH_LIBRARY_FRAGMENT(myops, library) {
 }
 
 }  // namespace
-
-void attach(const pointwise::cuda::Launchers* routine, Launcher launcher) {
-  launchers().withLock([&](auto& all) { all[routine] = launcher; });
-}
 
 }  // namespace myops::layers::anti_aliased
 

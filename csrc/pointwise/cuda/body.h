@@ -8,26 +8,16 @@ namespace myops::pointwise::cuda {
 
 template <class Code, class T>
 struct GeneralBody {
-  static constexpr int kPack = 16 / sizeof(T);
+  static constexpr int kBlocksWanted = 1;
   static constexpr int kSources = Code::kSources;
   static constexpr int kResults = Code::kResults;
   static constexpr int kOperands = kSources + kResults;
+  static constexpr int kPack = pack_of(BodyKind::general, sizeof(T), kOperands);
   using V = math::Repeated<math::Vec<T, 1>, kPack>;
-
-  struct Arguments {
-    Arguments(const Plan& plan, const Grid& shape) : grid(shape), rank(plan.rank) {
-      for (int axis = 0; axis < rank; ++axis) sizes[axis] = plan.sizes[axis];
-      for (int i = 0; i < kOperands; ++i) operands[i] = plan.operands[i];
-    }
-
-    Grid grid;
-    int rank;
-    int64_t sizes[kMaxRank]{};
-    Operand operands[kOperands]{};
-  };
+  using Arguments = WithOperands<Grid, Operand, kOperands>;
 
   MYOPS_INLINE static void run(const Arguments& launch, int64_t block, int thread) {
-    const Grid& grid = launch.grid;
+    const Grid& grid = launch;
     int64_t rest = block * kThreadsPerBlock + thread;
     if (rest >= grid.threads) return;
     const int64_t column = take(rest, grid.places[0]);
@@ -65,7 +55,7 @@ struct GeneralBody {
     const auto count = static_cast<int>(smaller(kPack, launch.sizes[0] - at));
     const auto offset_of = [&](int i) {
       const int64_t* strides = launch.operands[i].strides;
-      return offsets[i] + at * strides[0] + walked * strides[launch.grid.walked];
+      return offsets[i] + at * strides[0] + walked * strides[launch.walked];
     };
     V in[kSources];
     MYOPS_UNROLL
@@ -91,8 +81,8 @@ struct GeneralBody {
       const Operand& result = launch.operands[kSources + r];
       if (!result.summed) continue;
       T* const row = static_cast<T*>(result.data) + offsets[kSources + r];
-      if ((launch.grid.kept_columns >> r & 1) == 0) {
-        store_partial_sum(sum_of_registers(sums[r]).lanes, row, column, launch.grid.by_warp);
+      if (!result.keeps_columns) {
+        store_partial_sum(sum_of_registers(sums[r]).lanes, row, column, launch.by_warp);
       } else if (const int64_t left = launch.sizes[0] - column * kPack; left > 0) {
         store_as(sums[r], row + column * kPack * result.strides[0], result.strides[0],
                  static_cast<int>(smaller(kPack, left)));

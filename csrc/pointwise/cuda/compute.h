@@ -2,9 +2,8 @@
 #pragma once
 
 #include <myops/formula/real.h>
-#include <myops/pointwise/cuda/table.h>
+#include <myops/pointwise/cuda/arguments.h>
 #include <myops/pointwise/routine_code.h>
-#include <myops/runtime/threads.h>
 
 namespace myops::pointwise::cuda {
 

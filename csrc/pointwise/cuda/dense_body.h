@@ -7,74 +7,29 @@
 
 namespace myops::pointwise::cuda {
 
-inline constexpr int kDenseRank = 3;
-
-template <class Code, class Stored, bool kByColumns>
+template <class Code, class Stored, BodyKind kKind>
 struct DenseBody {
-  static constexpr bool kIsLean = true;
-  static constexpr int kPack = kByColumns ? 4 : 16 / sizeof(Stored);
   static constexpr int kSources = Code::kSources;
   static constexpr int kResults = Code::kResults;
   static constexpr int kOperands = kSources + kResults;
+  static constexpr int kPack = pack_of(kKind, sizeof(Stored), kOperands);
+  static constexpr bool kByColumns = kKind == BodyKind::by_columns;
   static constexpr bool kPartsInputs = !kByColumns && Code::roles().may_interleave(0);
   static constexpr bool kJoinsResults = !kByColumns && Code::roles().may_interleave(kSources);
   using V = math::Repeated<math::Vec<float, 1>, kPack>;
   using Pack = Words<Stored, kPack>;
+  using Arguments = WithOperands<DenseGrid, DenseOperand, kOperands>;
 
   // The others are parameters and their gradients.
   MYOPS_INLINE static constexpr bool is_streamed(int operand) {
     return !Code::is_parameter(operand);
   }
 
-  struct Arguments {
-    Arguments(const Plan& plan, const Grid& grid)
-        : threads(grid.threads),
-          columns(grid.places[0]),
-          rows(grid.places[1]),
-          packs(plan.sizes[0] / kPack),
-          walked(grid.walked),
-          length(walked == 0 ? packs : plan.sizes[walked]),
-          stride(grid.places[walked]),
-          kept_columns(grid.kept_columns),
-          by_warp(grid.by_warp) {
-      for (int i = 0; i < kOperands; ++i) {
-        const Operand& given = plan.operands[i];
-        auto& [data, strides, step, number, is_float] = operands[i];
-        data = given.data;
-        number = static_cast<float>(given.number);
-        is_float = given.type == ElementType::float32;
-        for (int axis = 0; axis < plan.rank; ++axis) {
-          strides[axis] = given.strides[axis] / (axis > 0 && is_streamed(i) ? kPack : 1);
-        }
-        step = strides[walked] * stride;
-      }
-      for (int side = 0; side < kPartsInputs + kJoinsResults; ++side) {
-        const int first = side * kSources;
-        orders[side] = interleaving(plan, first);
-        if (orders[side] == 0) continue;
-        operands[first].data = plan.operands[first + (orders[side] < 0 ? 1 : 0)].data;
-        operands[first + 1].data = static_cast<Pack*>(operands[first].data) + 1;
-      }
-    }
-
-    uint32_t threads;
-    Divider columns, rows;
-    uint32_t packs;
-    int walked;
-    uint32_t length, stride;  // Along the walked axis.
-    uint32_t kept_columns;
-    bool by_warp;
-    // Of the sources and the results, as `interleaving` gives them. The two operands of such a pair
-    // are the first and the second pack of its memory.
-    int orders[2]{};
-    struct {
-      void* data;
-      uint32_t strides[kDenseRank];  // In packs if it is streamed.
-      uint32_t step;
-      float number;
-      bool is_float;
-    } operands[kOperands]{};
-  };
+  static constexpr int kBlocksWanted = [] {
+    int streams = 0;
+    for (int i = 0; i < kOperands; ++i) streams += Code::is_parameter(i) ? 0 : 1;
+    return streams <= 6 ? 3 : 1;
+  }();
 
   MYOPS_INLINE static void run(const Arguments& launch, uint32_t block, int thread) {
     uint32_t plane = block * kThreadsPerBlock + thread;
@@ -104,7 +59,7 @@ struct DenseBody {
       const auto& result = launch.operands[kSources + r];
       if (is_streamed(kSources + r) || result.data == nullptr) continue;
       float* const first = static_cast<float*>(result.data) + offset_of(kSources + r, 0);
-      if (!kByColumns || (launch.kept_columns >> r & 1) == 0) {
+      if (!kByColumns || !result.keeps_columns) {
         store_partial_sum(sum_of_registers(sums[r]).lanes, first, column, launch.by_warp);
       } else if (column < launch.packs) {
         reinterpret_cast<Words<float, kPack>*>(first)[column] = pack_sums(sums[r]);
@@ -219,5 +174,10 @@ struct DenseBody {
     if (kParts) swap_if_reversed();
   }
 };
+
+template <class Code, class Stored>
+using RowsBody = DenseBody<Code, Stored, BodyKind::by_rows>;
+template <class Code, class Stored>
+using ColumnsBody = DenseBody<Code, Stored, BodyKind::by_columns>;
 
 }  // namespace myops::pointwise::cuda

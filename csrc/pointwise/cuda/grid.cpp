@@ -1,5 +1,4 @@
-#include <myops/pointwise/cuda/grid.h>
-#include <myops/runtime/threads.h>
+#include <myops/pointwise/cuda/run.h>
 
 #include <algorithm>
 
@@ -15,17 +14,17 @@ constexpr int64_t kMostDenseIndex = INT32_MAX / 2;
 
 class Arrangement {
  public:
-  Arrangement(const Plan& plan, const Launchers& launchers)
-      : plan_(plan), roles_(launchers.roles) {}
+  Arrangement(const Plan& plan, Roles roles) : plan_(plan), roles_(roles) {}
 
   [[nodiscard]] BodyKind body() const {
     BodyKind body = BodyKind::by_rows;
     for (int i = 0; i < plan_.sources; ++i) {
       if (is_parameter(i) && plan_.operands[i].strides[0] != 0) body = BodyKind::by_columns;
     }
-    const int pack = pack_of(body, plan_.storage);
-    bool fits = plan_.storage != ElementType::float64 && plan_.rank <= 3 &&
-                plan_.sizes[0] % pack == 0 && plan_.element_count() / pack <= kMostDenseIndex;
+    const int pack = pack_of(body, size_of(plan_.storage), plan_.operand_count());
+    bool fits = plan_.storage != ElementType::float64 && plan_.rank <= kDenseRank &&
+                plan_.operand_count() <= kMaxLoopOperands && plan_.sizes[0] % pack == 0 &&
+                plan_.element_count() / pack <= kMostDenseIndex;
     for (int i = 0; fits && i < plan_.operand_count(); ++i) {
       const Operand& operand = plan_.operands[i];
       if (operand.data == nullptr) {
@@ -90,10 +89,11 @@ class Arrangement {
 
 }  // namespace
 
-Grid arrange(const Plan& plan, const Launchers& launchers) {
-  const Arrangement arrangement(plan, launchers);
-  Grid grid{arrangement.body(), 0, {}, 1, 0, false};
-  const int pack = pack_of(grid.body, plan.storage);
+Grid arrange(const Plan& plan, Roles roles) {
+  const Arrangement arrangement(plan, roles);
+  Grid grid{arrangement.body(), 0, {}, {}, 1, false};
+  const int pack = pack_of(grid.body, size_of(plan.storage), plan.operand_count());
+  std::copy_n(plan.sizes, plan.rank, grid.sizes);
   std::copy_n(plan.sizes, plan.rank, grid.places);
   grid.places[0] = divide_up(plan.sizes[0], pack);
   const int64_t packs = plan.element_count() / plan.sizes[0] * grid.places[0];
@@ -103,7 +103,6 @@ Grid arrange(const Plan& plan, const Launchers& launchers) {
     const Operand& result = plan.operands[plan.sources + r];
     if (!result.summed) continue;
     sums = true;
-    grid.kept_columns |= (result.strides[0] != 0 ? 1U : 0U) << r;
     grid.by_warp = grid.by_warp || (result.strides[0] == 0 && grid.places[0] >= kWarp);
   }
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <myops/pointwise/plan.h>
-#include <myops/runtime/threads.h>
+#include <myops/runtime/cuda/threads.h>
 
 #include <cstring>
 
@@ -43,16 +43,15 @@ MYOPS_INLINE Words<Stored, V::kLanes> pack(V value) {
   ComputeOf<Stored> lanes[V::kLanes];
   value.store(lanes);
   Words<Stored, V::kLanes> packed;
-#ifdef __CUDA_ARCH__
+#if __CUDA_ARCH__ >= 800
   if constexpr (sizeof(Stored) == 2) {  // One instruction rounds two.
     MYOPS_UNROLL
     for (int i = 0; i < V::kLanes; i += 2) {
+      uint32_t& both = packed.words[i / 2];
       if constexpr (std::is_same_v<Stored, BFloat16>) {
-        const auto both = __floats2bfloat162_rn(lanes[i], lanes[i + 1]);
-        memcpy(packed.words + i / 2, &both, sizeof both);
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(lanes[i + 1]), "f"(lanes[i]));
       } else {
-        const auto both = __floats2half2_rn(lanes[i], lanes[i + 1]);
-        memcpy(packed.words + i / 2, &both, sizeof both);
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(lanes[i + 1]), "f"(lanes[i]));
       }
     }
   } else {
@@ -60,6 +59,7 @@ MYOPS_INLINE Words<Stored, V::kLanes> pack(V value) {
   }
 #else
   Stored stored[V::kLanes];
+  MYOPS_UNROLL
   for (int i = 0; i < V::kLanes; ++i) math::store_narrowed<1>(lanes[i], stored + i);
   memcpy(&packed, stored, sizeof packed);
 #endif
@@ -67,7 +67,7 @@ MYOPS_INLINE Words<Stored, V::kLanes> pack(V value) {
 }
 
 // Lanes past `count` repeat the first element.
-template <class V, class Stored>
+template <math::IsTwin V, class Stored>
 MYOPS_INLINE V load_as(const Stored* from, int64_t stride, int count) {
   using Pack = Words<Stored, V::kLanes>;
   if (Pack::fit(from, stride, count)) return unpack<V>(Pack(*reinterpret_cast<const Pack*>(from)));
@@ -81,7 +81,7 @@ MYOPS_INLINE V load_as(const Stored* from, int64_t stride, int count) {
   return V::load(lanes);
 }
 
-template <class V, class Stored>
+template <math::IsTwin V, class Stored>
 MYOPS_INLINE void store_as(V value, Stored* to, int64_t stride, int count) {
   using Pack = Words<Stored, V::kLanes>;
   const Pack packed = pack<Stored>(value);
@@ -95,6 +95,17 @@ MYOPS_INLINE void store_as(V value, Stored* to, int64_t stride, int count) {
   for (int i = 0; i < V::kLanes; ++i) {
     if (i < count) to[i * stride] = stored[i];
   }
+}
+
+// The same for packs of one element.
+template <class V, class Stored>
+MYOPS_INLINE V load_as(const Stored* from, int64_t /*stride*/, int /*count*/) {
+  return math::load_widened<1>(from);
+}
+
+template <class V, class Stored>
+MYOPS_INLINE void store_as(V value, Stored* to, int64_t /*stride*/, int /*count*/) {
+  math::store_narrowed<1>(value, to);
 }
 
 template <class V>

@@ -1,9 +1,10 @@
 #include <ATen/ops/from_blob.h>
 #include <myops/pointwise/cuda/partial_sums.h>
+#include <myops/runtime/cuda/kernel.h>
 #include <myops/runtime/tensors.h>
-#include <myops/runtime/threads.h>
 
 #include <algorithm>
+#include <bit>
 
 namespace myops::pointwise::cuda {
 namespace {
@@ -37,8 +38,9 @@ void PartialSums::add(const Plan& plan, const int64_t* places, Operand& result) 
     if (result.strides[axis] == 0) matrix.columns *= places[axis];
     if (result.strides[axis] != 0) matrix.rows *= plan.sizes[axis];
   }
-  if (result.strides[0] == 0) matrix.row_stride = matrix.columns;
-  if (result.strides[0] != 0) matrix.column_stride = matrix.rows;
+  result.keeps_columns = result.strides[0] != 0;
+  if (!result.keeps_columns) matrix.row_stride = matrix.columns;
+  if (result.keeps_columns) matrix.column_stride = matrix.rows;
   matrix.threads_per_row = threads_per_row(matrix.rows, matrix.columns, matrix.column_stride == 1);
 
   int64_t stride = matrix.column_stride;
@@ -54,9 +56,21 @@ void PartialSums::add(const Plan& plan, const int64_t* places, Operand& result) 
   matrices_.emplace_back(matrix, std::move(terms));
 }
 
-void PartialSums::finish(const Launchers& launchers) const {
+void PartialSums::finish() const {
+  if (matrices_.empty()) return;
+  const auto kernel_of = [](const char* body) -> auto& {
+    return myops::cuda::Kernel::of({"sum", "pointwise/cuda/sum_body.h", body});
+  };
+  static const auto& for_float = kernel_of("pointwise::cuda::SumBody<float>");
+  static const auto& for_double = kernel_of("pointwise::cuda::SumBody<double>");
   Sums sums{};
+  int count = 0;
   int64_t blocks = 0;
+  const auto launch = [&] {
+    (storage_ == ElementType::float64 ? for_double : for_float)
+        .launch(device_, std::exchange(blocks, 0), sums);
+    count = 0;
+  };
   for (auto [matrix, terms] : matrices_) {
     if (matrix.columns > matrix.threads_per_row * kMostTermsPerThread) {  // Too long for one block.
       at::for_blob(matrix.totals, matrix.rows)
@@ -67,9 +81,10 @@ void PartialSums::finish(const Launchers& launchers) const {
       continue;
     }
     matrix.end_block = blocks += divide_up(matrix.rows * matrix.threads_per_row, kThreadsPerBlock);
-    sums.matrices[sums.count++] = matrix;
+    sums.matrices[count++] = matrix;
+    if (count == Sums::kMostMatrices) launch();
   }
-  if (sums.count > 0) check_launch(launchers.add_up(sums, storage_, current_stream(device_)));
+  if (count > 0) launch();
 }
 
 }  // namespace myops::pointwise::cuda

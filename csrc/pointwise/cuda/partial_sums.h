@@ -2,7 +2,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <myops/pointwise/cuda/table.h>
+#include <myops/pointwise/cuda/arguments.h>
 
 namespace myops::pointwise::cuda {
 
@@ -12,7 +12,7 @@ class PartialSums {
   // that it is summed over.
   PartialSums(Plan& plan, const int64_t* places, c10::Device device);
 
-  void finish(const Launchers& launchers) const;
+  void finish() const;
 
  private:
   void add(const Plan& plan, const int64_t* places, Operand& result);

@@ -1,12 +1,37 @@
+// Runs a plan on CUDA.
 #pragma once
 
-#include <c10/core/Device.h>
-#include <myops/pointwise/cuda/table.h>
+#include <c10/util/Synchronized.h>
+#include <myops/generator/loops.h>
+#include <myops/pointwise/cuda/arguments.h>
+#include <myops/runtime/cuda/kernel.h>
 
 namespace myops::pointwise::cuda {
 
-// Carries out a plan of at least one element on the device's current stream. With launchers that
-// run on the host, `device` is the CPU.
-void run(Plan& plan, const Launchers& launchers, c10::Device device);
+using myops::cuda::Kernel;
+
+// The kernels of one specialization: its steps in each body, made on first use.
+class Kernels {
+ public:
+  // `image` is null, or the prebuilt kernels of the routine's formula.
+  Kernels(const generator::Code& code, const void* image) : code_(code), image_(image) {}
+
+  [[nodiscard]] const Kernel& of(const generator::Body& body) const;
+
+  [[nodiscard]] Roles roles() const { return roles_; }
+
+ private:
+  generator::Code code_;
+  const void* image_;
+  Roles roles_ = generator::roles_of(code_.routine);
+  mutable c10::Synchronized<std::map<const generator::Body*, const Kernel*>> made_;
+};
+
+// Chooses a body, and shares the work among its threads. That depends on the shapes and the
+// alignment alone, so sums do not depend on the card.
+Grid arrange(const Plan& plan, Roles roles);
+
+// The plan has at least one element. It throws myops::cuda::Unavailable if there can be no kernel.
+void run(Plan& plan, const Kernels& kernels, c10::Device device);
 
 }  // namespace myops::pointwise::cuda

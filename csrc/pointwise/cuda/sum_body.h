@@ -1,14 +1,13 @@
 // The one launch that finishes all of a pass's sums. Their order depends on the shapes alone.
 #pragma once
 
-#include <myops/pointwise/cuda/table.h>
-#include <myops/runtime/threads.h>
+#include <myops/pointwise/cuda/arguments.h>
 
 namespace myops::pointwise::cuda {
 
 template <class T>
 struct SumBody {
-  static constexpr bool kIsLean = true;
+  static constexpr int kBlocksWanted = 3;
   static constexpr int kPhases = 2;
   using Arguments = Sums;
   struct Shared {

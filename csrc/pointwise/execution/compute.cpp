@@ -2,9 +2,7 @@
 #include <ATen/ops/scalar_tensor.h>
 #include <myops/pointwise/execution/compute.h>
 #include <myops/pointwise/execution/decompose.h>
-#include <myops/pointwise/execution/jit.h>
 #include <myops/pointwise/execution/job.h>
-#include <myops/pointwise/nvrtc/jiterator.h>
 
 namespace myops::pointwise {
 namespace {
@@ -57,11 +55,10 @@ void fill(Target target, const Pass& pass, const Layout<int64_t>& layout, c10::D
     }
     return;
   }
-  const bool is_float = is_supported_float(pass.dtype);
-  if (is_float && run_fused(pass, layout, results, device, target == Target::cuda)) return;
-  Tensors computed;
-  if (is_float && target == Target::cuda) computed = run_jit(pass, layout, results, device);
-  if (computed.empty()) computed = decompose_unsummed(without_copies(pass, device), device);
+  if (is_supported_float(pass.dtype) &&
+      run_fused(pass, layout, results, device, target == Target::cuda))
+    return;
+  Tensors computed = decompose_unsummed(without_copies(pass, device), device);
   for (int r = 0; r < std::ssize(results); ++r) {
     computed[r] = summed_as_result(pass, r, computed[r]).to(results[r].scalar_type());
     if (may_replace(r) && computed[r].strides() == results[r].strides()) {
@@ -90,11 +87,6 @@ c10::Device common_device(const Pass& pass) {
 
 Tensors compute(Target target, const Pass& pass, at::TensorList into) {
   const c10::Device device = common_device(pass);
-  if (target == Target::cuda && pass.formula->definition != nullptr && !built_with_cuda() &&
-      nvrtc::jiterator_for(device) == nullptr &&
-      std::ranges::none_of(pass.formula->compiled_routines(), &CompiledRoutine::cuda)) {
-    fail_without_cuda(pass.formula->op);
-  }
   const int count = pass.routine->result_count();
   const auto is_given = [&](int r) { return r < std::ssize(into) && into[r].defined(); };
   Tensors results;
@@ -113,8 +105,8 @@ Tensors compute(Target target, const Pass& pass, at::TensorList into) {
       const bool is_wide = is_given(r) && into[r].scalar_type() == pass.computed_type();
       const at::ScalarType type =
           is_wide ? into[r].scalar_type() : type_for_loops(pass, r, summed, target);
-      const bool is_direct =
-          is_given(r) && into[r].scalar_type() == type && (!summed || into[r].is_contiguous());
+      const bool is_direct = is_given(r) && into[r].scalar_type() == type &&
+                             into[r].device() == device && (!summed || into[r].is_contiguous());
       results.push_back(is_direct ? into[r] : make_result(pass, r, layout, device, type));
     }
     fill(target, pass, layout, device, results, [&](int r) { return !is_given(r); });

@@ -1,4 +1,3 @@
-#include <myops/pointwise/cuda/run.h>
 #include <myops/pointwise/execution/job.h>
 
 namespace myops::pointwise {
@@ -6,6 +5,7 @@ namespace myops::pointwise {
 Job::Job(const Pass& pass, const Specialization& specialized, c10::Device device)
     : pass_(pass),
       specialized_(specialized),
+      device_(device),
       tensors_(pass.size() + specialized.schedules->graph.results().size()) {
   operands_.resize_for_overwrite(tensors_.size());
   plan_.storage = element_type_of(pass.stored_type());
@@ -16,7 +16,7 @@ Job::Job(const Pass& pass, const Specialization& specialized, c10::Device device
   plan_.is_derivative = !pass.routine->is_value();
   for (int i = 0; i < plan_.operand_count(); ++i) {
     const double number = i < pass.size() ? pass.arguments[i].number : 1;
-    operands_[i] = {nullptr, number, plan_.storage, false, {}};
+    operands_[i] = {nullptr, number, plan_.storage, false, false, {}};
   }
   pass.for_each_tensor([&](int position, const at::Tensor& tensor) {
     const at::ScalarType computed = pass.computed_type();
@@ -35,6 +35,7 @@ Job::Job(const Pass& pass, const Specialization& specialized, c10::Device device
 void Job::set_result(int index, const at::Tensor& tensor, bool summed) {
   const int position =
       plan_.sources + (specialized_.compiled != nullptr ? specialized_.results[index] : index);
+  TORCH_INTERNAL_ASSERT(tensor.device() == device_);
   bind(position, tensor);
   operands_[position].data = tensor.mutable_data_ptr();
   operands_[position].summed = summed;
@@ -87,21 +88,31 @@ bool Job::add_axis(at::IntArrayRef sizes, int axis, bool may_merge) {
 }
 
 bool run_fused(const Pass& pass, const Layout<int64_t>& layout, const Tensors& results,
-               c10::Device device, bool with_cuda_loops) {
+               c10::Device device, bool on_cuda) {
+  const auto give_up = [&](std::string_view reason) {
+    if (!pass.routine->has_fallen_back.test_and_set()) {
+      TORCH_WARN(pass.formula->op,
+                 ": PyTorch's own operators compute this call, more slowly: ", reason);
+    }
+    return false;
+  };
   const Specialization& specialized = pass.specialization();
-  const cuda::Launchers* launchers =
-      specialized.compiled != nullptr ? specialized.compiled->cuda : nullptr;
-  if (with_cuda_loops && launchers == nullptr) return false;
   Job job(pass, specialized, device);
   for (int r = 0; r < std::ssize(results); ++r) {
     const bool is_summed = pass.result_specs[r] >= 0 && !has_shape(results[r], layout.sizes);
-    if (is_summed && with_cuda_loops && !launchers->roles.is_backward) return false;
+    if (is_summed && on_cuda && !specialized.kernels->roles().is_backward) {
+      return give_up("only a backward pass sums its results on CUDA");
+    }
     job.set_result(r, results[r], is_summed);
   }
   Plan* plan = job.plan(layout);
-  if (plan == nullptr) return false;
-  with_cuda_loops ? cuda::run(*plan, *launchers, device)
-                  : cpu::run(*plan, specialized.cpu_method());
+  if (plan == nullptr) return give_up(c10::str("more than ", kMaxRank, " axes cannot be merged"));
+  try {
+    on_cuda ? cuda::run(*plan, *specialized.kernels, device)
+            : cpu::run(*plan, specialized.cpu_method());
+  } catch (const myops::cuda::Unavailable& obstacle) {
+    return give_up(obstacle.what());
+  }
   return true;
 }
 

@@ -27,15 +27,16 @@ class Job {
 
   const Pass& pass_;
   const Specialization& specialized_;
+  c10::Device device_;
   Plan plan_;
   c10::SmallVector<Operand, 12> operands_;
   c10::SmallVector<const at::Tensor*, 12> tensors_;
   std::vector<at::Tensor> converted_;
 };
 
-// `results` are allocated, each in a type that loops can write. Returns false, having written
-// nothing, if the device has no loop for it, or if there are more axes than a Plan holds.
+// `results` are allocated, each in a type that loops can write. Returns false if no loop can
+// compute them, and warns of that once for each routine.
 bool run_fused(const Pass& pass, const Layout<int64_t>& layout, const Tensors& results,
-               c10::Device device, bool with_cuda_loops);
+               c10::Device device, bool on_cuda);
 
 }  // namespace myops::pointwise

@@ -2,8 +2,6 @@
 
 namespace myops::pointwise {
 
-std::shared_ptr<JitKernels> make_jit_kernels();
-
 cpu::Method Specialization::cpu_method() const {
   if (compiled == nullptr) return {nullptr, schedules.get()};
   return {&compiled->cpu.current().for_type[static_cast<int>(type)], schedules.get()};
@@ -47,18 +45,24 @@ const Specialization& Routine::specialized(formula::Types types) const {
 // A loop serves whatever routine has its steps, so it cannot give other answers than the evaluator.
 Specialization Routine::specialize(formula::Types types) const {
   const ElementType type = types.in_float64 ? ElementType::float64 : types.result;
-  Specialization made{type, lower(graph, types), nullptr, {}, {}, make_jit_kernels()};
+  Specialization made{type, lower(graph, types), nullptr, {}, {}, {}};
+  const Routine* computed = this;
   formula::Graph scheduled = made.graph;
   for (const CompiledRoutine& compiled : formula.compiled_routines()) {
     if (compiled.of_slope != formula.is_slope || compiled.sources != arguments.count) continue;
-    formula::Graph whole = lower(formula.value.derive(compiled.lineage).graph, {type});
+    const Routine& routine = formula.value.derive(compiled.lineage);
+    formula::Graph whole = lower(routine.graph, {type});
     made.results = find_results(made.graph, whole);
     if (made.results.empty()) continue;
     made.compiled = &compiled;
+    computed = &routine;
     scheduled = std::move(whole);
     break;
   }
   made.schedules = std::make_unique<cpu::Schedules>(std::move(scheduled), arguments, !is_value());
+  made.kernels = std::make_unique<cuda::Kernels>(
+      generator::Code{formula.signature.name, *computed, made.schedules->graph, type},
+      made.compiled != nullptr ? formula.definition->cuda_image : nullptr);
   return made;
 }
 

@@ -4,9 +4,11 @@
 #include <myops/formula/lineage.h>
 #include <myops/formula/lower.h>
 #include <myops/pointwise/cpu/run.h>
+#include <myops/pointwise/cuda/run.h>
 #include <myops/pointwise/definition.h>
 #include <myops/pointwise/evaluator/schedule.h>
 
+#include <atomic>
 #include <memory>
 
 namespace myops::pointwise {
@@ -14,7 +16,6 @@ namespace myops::pointwise {
 using formula::Derivation;
 
 class Formula;
-class JitKernels;
 
 // A routine for calls of certain types.
 struct Specialization {
@@ -26,7 +27,7 @@ struct Specialization {
   const CompiledRoutine* compiled = nullptr;
   std::vector<int> results;                         // Which of its results each of these is.
   std::unique_ptr<const cpu::Schedules> schedules;  // Of the compiled routine, if there is one.
-  std::shared_ptr<JitKernels> jit_kernels;
+  std::unique_ptr<const cuda::Kernels> kernels;     // The same.
 };
 
 // It lives as long as its formula.
@@ -44,6 +45,7 @@ class Routine : public formula::DerivedGraph {
   const std::vector<bool> reads = arguments_read();  // For each argument.
   const bool depends_on_types = formula::depends_on_types(graph);
   const bool has_custom_gradient = graph.has(formula::Operation::custom_gradient);
+  mutable std::atomic_flag has_fallen_back;
 
  private:
   Routine(const Routine& parent, const Derivation& derivation);

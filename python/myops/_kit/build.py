@@ -11,12 +11,9 @@ import subprocess
 import sys
 import tempfile
 import time
-import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-
-import torch
 
 from myops import _C
 from myops._library import BUILD, LIBRARY, PACKAGE
@@ -24,34 +21,14 @@ from myops._tracing.errors import FormulaError
 
 REGISTER = "myops_register_formula"
 _INCLUDE = PACKAGE / "include"
-_COMMON = ["-std=c++20", "-Iinclude", "-c"]
-_HOST = ["-fPIC", "-fvisibility=hidden"]
+_COMMON = ["-std=c++20", "-Iinclude", "-c", "-fPIC", "-fvisibility=hidden"]
 
 
 class BuildError(RuntimeError):
     """A compiler failed."""
 
 
-def _cache() -> Path:
-    """A folder that only this user can write, since what is in it gets loaded as code."""
-    chosen = os.environ.get("MYOPS_CACHE_DIR")
-    root = Path(
-        os.path.expanduser(chosen or f"{os.environ.get('XDG_CACHE_HOME') or '~/.cache'}/myops")
-    )
-    if root.parts[0].startswith("~"):
-        raise FileNotFoundError("myops: this user has no home for a cache. Set MYOPS_CACHE_DIR")
-    folder = root.resolve() / f"user-{os.getuid()}"
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    status = folder.lstat()
-    if status.st_uid != os.getuid() or status.st_mode & 0o022:
-        raise PermissionError(
-            f"myops: others can write to {folder}, so it cannot hold code. "
-            "Remove it, or set MYOPS_CACHE_DIR to another folder"
-        )
-    return folder
-
-
-def _find_compiler() -> list[str]:
+def find_compiler() -> list[str]:
     """The command, which in CXX may have a launcher before it or flags after it."""
     names = [os.environ["CXX"]] if os.environ.get("CXX", "").strip() else ["c++", "g++", "clang++"]
     for name in names:
@@ -64,74 +41,47 @@ def _find_compiler() -> list[str]:
     )
 
 
-def _cuda_command(compiler: list[str], wanted: bool | None) -> list[str] | None:
-    if not (torch.cuda.is_available() if wanted is None else wanted):
-        return None
-    nvcc = shutil.which(os.environ.get("CUDACXX") or BUILD["nvcc"]) or shutil.which("nvcc")
+def _nvcc_command() -> list[str]:
+    """The one that built the catalogue's kernels."""
+    built_with, *flags = BUILD["nvcc"].split(";")
+    nvcc = shutil.which(os.environ.get("CUDACXX") or built_with) or shutil.which("nvcc")
     if not BUILD["cuda"] or not nvcc:
         obstacle = "there is no nvcc" if BUILD["cuda"] else "myops was built without CUDA"
-        if wanted:
-            raise FileNotFoundError(f"myops.define was asked for CUDA kernels, but {obstacle}")
-        warnings.warn(f"myops.define builds for the CPU alone, because {obstacle}", stacklevel=7)
-        return None
-    architectures = os.environ.get("TORCH_CUDA_ARCH_LIST", "")
-    for pair in BUILD["cuda_arch_names"].split(";"):
-        architectures = architectures.replace(*pair.split("="))
-    listed = re.findall(r"(\d+)\.(\d[af]?)", architectures)
-    present = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
-    cards = sorted({f"{major}{minor}" for major, minor in listed or present} or {"80"})
-    targets = [f"-gencode=arch=compute_{card},code=[sm_{card},compute_{card}]" for card in cards]
-    host = [
-        "-ccbin",
-        [word for word in compiler if not word.startswith("-")][-1],
-        "-Xcompiler",
-        ",".join(_HOST),
-    ]
-    return [nvcc, *_COMMON, *host, *BUILD["cuda_flags"].split(";"), *targets, "device.cu"]
+        raise FileNotFoundError(f"myops.define was asked for CUDA kernels, but {obstacle}")
+    return [nvcc, *flags, "-Iinclude", "formula.cu"]
 
 
 class Commands:
     """The sources and commands of one build. They name no path that the user chose."""
 
-    def __init__(self, library: str, sources: tuple[str, str], cuda: bool | None) -> None:
-        compiler = _find_compiler()
-        include = '#include "formula.h"\n'
+    def __init__(self, library: str, sources: dict[str, str], cuda: bool) -> None:
+        compiler = find_compiler()
         values = {
             "internal": "0",
             "library": library,
             "target_id": REGISTER.removeprefix("myops_register_"),
         }
         template = (LIBRARY.parent / "cmake/myops/definitions.cpp.in").read_text()
-        self.sources = {
-            "formula.h": sources[0],
-            "definitions.h": include + sources[1],
+        self.sources = sources | {
             "definitions.cpp": re.sub(r"@(\w+)@", lambda m: values.get(m[1], ""), template),
-            "cpu.cpp": f"{include}#include <myops/pointwise/cpu/loop.h>\n"
+            "cpu.cpp": '#include "formula.loops.h"\n#include <myops/pointwise/cpu/loop.h>\n'
             "MYOPS_FOR_EACH_ROUTINE(MYOPS_DEFINE_CPU_LOOPS)\n",
-            "device.cu": f"{include}#include <myops/layers/kernel.cuh>\n"
-            "MYOPS_FOR_EACH_ROUTINE(MYOPS_DEFINE_ALL_CUDA_KERNELS)\n",
         }
-        on_cuda = _cuda_command(compiler, cuda)
+        self.nvcc = _nvcc_command() if cuda else None
 
         flags = [*BUILD["kernel_flags"].split(";"), "-w"]
-        self.compiles = {"cuda.o": on_cuda} if on_cuda else {}
+        self.compiles = {}
         for isa, own in reversed(BUILD["isa_flags"].items()):
             extra = [f"-DMYOPS_ISA={isa}", *filter(None, own.split(";"))]
-            self.compiles[f"{isa}.o"] = [*compiler, *_COMMON, *_HOST, *flags, *extra, "cpu.cpp"]
-        defined = ["-DMYOPS_WITH_CUDA"] if on_cuda else []
-        self.compiles["definitions.o"] = [*compiler, *_COMMON, *_HOST, *defined, "definitions.cpp"]
+            self.compiles[f"{isa}.o"] = [*compiler, *_COMMON, *flags, *extra, "cpu.cpp"]
+        defined = ["-DMYOPS_WITH_CUDA"] if cuda else []
+        self.compiles["definitions.o"] = [*compiler, *_COMMON, *defined, "definitions.cpp"]
         runtime = ["-Xlinker", "-rpath", "-Xlinker", str(LIBRARY.parent), "-Wl,-z,nodelete"]
         self.link = [*compiler, "-shared", *self.compiles, str(LIBRARY), *runtime]
 
     def key(self) -> str:
-        tools = [Path(command[0]).stat() for command in self.compiles.values()]
-        facts = (
-            self.sources,
-            self.compiles,
-            self.link,
-            BUILD,
-            [(t.st_size, t.st_mtime) for t in tools],
-        )
+        compiler = Path(self.link[0]).stat()
+        facts = vars(self), BUILD, compiler.st_size, compiler.st_mtime
         digest = hashlib.sha256(repr(facts).encode())
         for header in sorted(_INCLUDE.rglob("*.*")):
             digest.update(header.read_bytes())
@@ -155,6 +105,10 @@ class Commands:
         (folder / "include").symlink_to(_INCLUDE)
         for file, text in self.sources.items():
             (folder / file).write_text(text)
+        if self.nvcc:
+            execute("formula.fatbin", self.nvcc)
+            image = (folder / "formula.fatbin").read_bytes()
+            (folder / "formula.fatbin.inc").write_text(",".join(map(str, image)))
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             list(pool.map(execute, self.compiles, self.compiles.values()))
         execute(name, self.link)
@@ -181,7 +135,7 @@ class Library(os.PathLike[str]):
         self,
         library: str,
         formula: _C.Formula,
-        cuda: bool | None,
+        cuda: bool,
         lineages: Sequence[str] | None = None,
     ) -> None:
         """It has loops for the routines with these lineages, or else for the usual ones."""
@@ -204,7 +158,8 @@ class Library(os.PathLike[str]):
         commands = Commands(
             self._library, self._formula.sources(self._library, self.lineages), self._cuda
         )
-        folder = _cache() / commands.key()
+        cache = _C.cache_folder(os.path.expanduser(b"~"))
+        folder = Path(os.fsdecode(cache), commands.key())
         path = folder / f"lib{self._library}_{self._name}.so"
         if _is_whole(path):
             return path

@@ -67,8 +67,8 @@ def define(
     most activations their limits at infinity.
 
     `compile=False` runs it on the evaluator, and writes no file. `True` compiles loops for it, or
-    raises. `None` compiles where it can. CUDA kernels are built if `cuda` is true, which implies
-    `compile`, or if it is None and a GPU is visible.
+    raises. `None` compiles where it can. CUDA kernels are compiled at first use. With
+    `cuda=True`, which implies `compile`, nvcc builds them into the library now.
     """
     check_library(library)
     if cuda and compile is False:
@@ -78,7 +78,7 @@ def define(
         own_name = name_of(function) if name is None else name
         try:
             declaration, formula = _trace(function, own_name, zero_absorbs)
-            return _register(library, declaration, formula, True if cuda else compile, cuda)
+            return _register(library, declaration, formula, True if cuda else compile, bool(cuda))
         except FormulaError as error:
             raise FormulaError(f"myops.define: {own_name}: {error}") from None
 
@@ -126,7 +126,7 @@ def _register(
     declaration: Declaration,
     formula: _C.Formula,
     compile: bool | None,
-    cuda: bool | None,
+    cuda: bool,
 ) -> Defined:
     qualified = f"{library}::{declaration.name}"
     known = _KNOWN.get(qualified)

@@ -1,7 +1,8 @@
-// The CUDA kernels of one routine, and how their threads share a Plan.
+// What the host tells the engine's CUDA bodies.
 #pragma once
 
 #include <myops/pointwise/plan.h>
+#include <myops/runtime/cuda/threads.h>
 
 namespace myops::pointwise::cuda {
 
@@ -13,10 +14,11 @@ enum class BodyKind : uint8_t {
 };
 
 // A pack is the run of axis 0 that one thread loads at once. Parameters that vary by column take
-// registers, so their packs are short.
-MYOPS_INLINE constexpr int pack_of(BodyKind body, ElementType storage) {
-  if (storage == ElementType::float64) return 2;
-  return body == BodyKind::by_rows ? 16 / size_of(storage) : 4;
+// registers, and so do many operands, so their packs are short.
+MYOPS_INLINE constexpr int pack_of(BodyKind body, int element_size, int operands) {
+  if (operands > kMaxLoopOperands) return 1;
+  if (element_size == 8) return 2;
+  return body == BodyKind::by_rows ? 16 / element_size : 4;
 }
 
 // Each thread has a place on each axis, which on axis 0 counts packs. On one axis there may be
@@ -26,14 +28,38 @@ MYOPS_INLINE constexpr int pack_of(BodyKind body, ElementType storage) {
 struct Grid {
   BodyKind body;
   int walked;
+  int64_t sizes[kMaxRank];
   int64_t places[kMaxRank];
   int64_t threads;
-  uint32_t kept_columns;  // A bit for each summed result that is not summed along axis 0.
-  bool by_warp;           // The others have a partial sum for each warp, and not for each thread.
+  bool by_warp;  // A sum along axis 0 has a partial sum for each warp, and not for each thread.
+};
+
+inline constexpr int kDenseRank = 3;
+
+struct alignas(8) DenseGrid {
+  uint32_t threads;
+  Divider columns, rows;
+  uint32_t packs;
+  int walked;
+  uint32_t length, stride;  // Along the walked axis.
+  bool by_warp;
+  // Of the sources and the results, as `interleaving` gives them. The two operands of such a pair
+  // are the first and the second pack of its memory.
+  int orders[2];
+};
+
+struct DenseOperand {
+  void* data;
+  uint32_t strides[kDenseRank];  // In packs, except for parameters and their gradients.
+  uint32_t step;
+  float number;
+  bool is_float, keeps_columns;
 };
 
 // The last step of a pass that sums: each of a matrix's rows of partial sums is added up.
 struct Sums {
+  static constexpr int kMostMatrices = 16;
+
   struct Matrix {
     const void* terms;  // Of the compute type.
     void* totals;
@@ -42,22 +68,7 @@ struct Sums {
     int64_t row_stride, column_stride;
     int threads_per_row;  // A power of two.
     int64_t end_block;
-  };
-
-  int count;
-  Matrix matrices[kMaxLoopOperands / 2];
-};
-
-// Each returns CUDA's message if the launch fails, or else null.
-struct Launchers {
-  const char* (*launch)(const Plan& plan, const Grid& grid, void* stream);
-  const char* (*add_up)(const Sums& sums, ElementType storage, void* stream);
-  Roles roles;
-};
-
-template <class Routine>
-struct LaunchersOf {
-  static const Launchers table;
+  } matrices[kMostMatrices];
 };
 
 }  // namespace myops::pointwise::cuda

@@ -2,26 +2,30 @@
 //
 // A body has `Arguments` and `run(arguments, block, thread)`. If a block's threads work together,
 // it has `Shared`, `kPhases` and `run<phase>(arguments, block, thread, shared)` instead, and they
-// wait for one another between phases.
+// wait for one another between phases. `kBlocksWanted` blocks should fit on a multiprocessor: with
+// three, a thread gets at most 80 registers.
 #pragma once
 
 #include <myops/runtime/convert.h>
-
-#include <bit>
 
 namespace myops {
 
 inline constexpr int kThreadsPerBlock = 256;
 inline constexpr int kWarp = 32;
 
+// Arguments as Kernel::launch lays them out, for a host that does not know `kCount`.
+template <class Settings, class Operand, int kCount>
+struct WithOperands : Settings {
+  Operand operands[kCount];
+};
+
 // Divides numbers below 2^31 by multiplying, in a fifth of the instructions.
 class Divider {
  public:
-  Divider() = default;
-  explicit Divider(int64_t divisor)
-      : divisor_(divisor),
-        shift_(std::bit_width(divisor_ - 1)),
-        magic_((uint64_t{1} << 32) * ((uint64_t{1} << shift_) - divisor_) / divisor_ + 1) {}
+  explicit Divider(int64_t divisor) : divisor_(divisor) {
+    while (int64_t{1} << shift_ < divisor) ++shift_;
+    magic_ = (uint64_t{1} << 32) * ((uint64_t{1} << shift_) - divisor_) / divisor_ + 1;
+  }
 
   // Divides `number`, and returns the remainder.
   MYOPS_INLINE uint32_t take_from(uint32_t& number) const {
@@ -33,9 +37,7 @@ class Divider {
   }
 
  private:
-  uint32_t divisor_;
-  uint32_t shift_;
-  uint32_t magic_;
+  uint32_t divisor_, shift_ = 0, magic_;
 };
 
 // All the threads of a warp call this, with one place. On the host its last thread must run first.
