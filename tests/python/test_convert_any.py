@@ -3,6 +3,7 @@
 import copy
 import inspect
 import io
+import logging
 import pickle
 
 import pytest
@@ -95,7 +96,6 @@ FORMULAS = {
     "siren": Siren,
     "subclass": Louder,
     "star_relu": zoo.StarReLU,
-    "in_place": lambda: Swish(inplace=True),
     "softsign": nn.Softsign,
     "rational": lambda: module_of(rational, top=learned(4), bottom=learned(2)),
     "frozen_batch_norm": frozen_batch_norm,
@@ -104,7 +104,6 @@ FORMULAS = {
     "data": lambda: module_of(lambda self, x: (x * self.a.data + self.a).sin(), a=learned(4, 1, 1)),
     "spike": lambda: module_of(lambda self, x: ArctanSpike.apply(x - self.a, 2.0), a=learned()),
     "quantiser": lambda: module_of(lambda self, x: ScaledStep.apply(x, self.a), a=learned(1)),
-    "prelu": lambda: module_of(lambda self, x: self.act(x).sin(), act=nn.PReLU(4)),
     "two_results": lambda: module_of(lambda _, x: ((2 * x).sin(), (2 * x).cos().detach())),
     "settings": lambda: module_of(lambda self, x: (x * self.c.scale).sin(), c=Settings()),
     "sequence": lambda: module_of(
@@ -178,7 +177,11 @@ CHANGES = {
     ),
     "patched_class": (
         lambda: module_of(lambda _, x: swish(x)),
-        lambda m: setattr(type(m).__mro__[-3], "forward", lambda _, x: x.sin()),
+        lambda m: setattr(
+            next(c for c in type(m).__mro__[::-1] if c.__name__ == "Custom"),
+            "forward",
+            lambda _, x: x.sin(),
+        ),
     ),
     "appended": (FORMULAS["sequence"], lambda m: m.acts.append(nn.Sigmoid())),
     "parametrized": (
@@ -209,9 +212,57 @@ def test_a_running_mean_may_be_updated_before_the_backward(way):
     torch.testing.assert_close(torch.autograd.grad(result.sum(), x)[0], 2 / (x - 1).cosh() ** 2)
 
 
+def test_globals_and_parent_classes_are_guarded(monkeypatch):
+    settings, x = {"gain": 2.0}, torch.randn(3, 4, requires_grad=True)
+    module = myops.convert(module_of(lambda _, x: swish(x * settings["gain"])))
+    for settings["gain"] in (2.0, 5.0):
+        assert fused_nodes(module(x)) == 1
+        torch.testing.assert_close(module(x), swish(x * settings["gain"]))
+    louder = myops.convert(Louder())
+    assert fused_nodes(louder(x)) == 1
+    monkeypatch.setattr(Siren, "forward", lambda _, x: x.cos())
+    torch.testing.assert_close(louder(x), 3 * x.cos())
+
+
+def test_a_large_model_stays_within_dynamos_limit(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("torch._dynamo"), "propagate", True)
+    limit = torch._dynamo.config.recompile_limit
+    kind = type(module_of(lambda self, x: swish(x * self.a)))
+    for width in range(2, 2 * limit):
+        (module := kind()).a = learned(width)
+        assert fused_nodes(myops.convert(module)(torch.randn(3, width))) == 1
+    assert torch._dynamo.config.recompile_limit == limit
+    assert "recompile_limit" not in caplog.text
+
+
+def test_registries_of_classes_never_see_the_subclass():
+    seen = []
+
+    class Registering(type):
+        def __init__(cls, *arguments, **keywords):
+            seen.append(cls)
+
+    class Base(Siren, metaclass=Registering):
+        def __init_subclass__(cls, name):
+            seen.append(name)
+
+    class Wave(Base, name="wave"):
+        pass
+
+    assert fused_nodes(myops.convert(Wave())(torch.ones(2, requires_grad=True))) == 1
+    assert seen == [Base, "wave", Wave]
+
+
+def test_a_replica_uses_its_own_parameters():
+    replica = myops.convert(zoo.StarReLU())._replicate_for_data_parallel()
+    replica.scale, replica.bias = torch.tensor(3.0, requires_grad=True), torch.tensor(1.0)
+    result = replica(torch.tensor([2.0, -1.0]))
+    assert (result.tolist(), fused_nodes(result)) == ([13, 1], 1)
+
+
 def test_each_kind_of_call_is_eagers():
     original, module, x = Siren(), myops.convert(Siren()), torch.randn(3, 4)
-    for step in range(20):  # More than it will trace.
+    for step in range(20):
         torch.testing.assert_close(module(x, step / 7), original(x, step / 7))
     module = myops.convert(Siren())
     for call in (

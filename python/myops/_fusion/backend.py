@@ -10,7 +10,7 @@ from torch import Tensor, fx
 from myops._fusion.fused_call import FusedCall
 from myops._fusion.halves import find_packing, is_worth_packing
 from myops._fusion.recording import REFUSALS, record
-from myops._fusion.runs import Run, find_runs
+from myops._fusion.runs import Run, find_runs, first_other_node, pointwise_nodes
 from myops._fusion.trial import Kept, formula_type, try_out
 from myops._torch import dynamo_graph as dynamo
 from myops._torch import modes
@@ -18,44 +18,63 @@ from myops._tracing.errors import FormulaError
 
 _LOG = logging.getLogger("myops")
 
-Verdict = tuple[FusedCall, Kept] | None
+_MISFIT = "autocast changes a type, or it writes to what its formula would keep"
+
+Verdict = tuple[FusedCall, Kept] | str  # The text is why it is left.
 
 
 def compile_graph(module: fx.GraphModule, _inputs: Sequence[Any]) -> Callable[..., Any]:
     """The entry point that pyproject.toml names."""
-    dynamo.restore_double_backward(module)
-    verdicts: dict[str, Verdict] = {}
-    is_written = dynamo.written_memory(module.graph)
-    pending = find_runs(module.graph)[::-1]
-    while pending:
-        nodes = pending.pop()
-        if len(nodes) < 2:
-            continue
-        run = Run(nodes)
-        if (key := run.key()) not in verdicts:
-            verdicts[key] = _judge(run)
-        verdict = verdicts[key]
-        if verdict is not None and _fits(run, *verdict, is_written):
-            _replace(module.graph, run, verdict[0])
-        else:
-            cut = len(nodes) - 1 if len(nodes) <= 8 else len(nodes) // 2
-            pending += [nodes[cut:], nodes[:cut]]
-    module.recompile()
+    dynamo.prepare_functions(module)
+    _fuse(module, pointwise_nodes(module.graph), compile=False)
     return module.forward
 
 
-def _judge(run: Run) -> Verdict:
+def compile_formula(module: fx.GraphModule, compile: bool) -> Callable[..., Any]:
+    """For `convert`. Raises FormulaError unless the graph is a formula that is worth fusing."""
+    dynamo.prepare_functions(module)
+    pointwise = pointwise_nodes(module.graph)
+    if other := first_other_node(module.graph, pointwise):
+        raise FormulaError(f"{other.name} is not a step of a formula")
+    if (obstacle := _fuse(module, pointwise, compile)) is not None:
+        raise FormulaError(obstacle)
+    return module.forward
+
+
+def _fuse(module: fx.GraphModule, pointwise: set[fx.Node], compile: bool) -> str | None:
+    """If it fuses nothing, it returns the first reason."""
+    obstacles, has_fused = [], False
+    verdicts: dict[str, Verdict] = {}
+    is_written = dynamo.written_memory(module.graph)
+    pending = find_runs(module.graph, pointwise)[::-1]
+    while pending:
+        nodes = pending.pop()
+        run = Run(nodes)
+        if (key := run.key()) not in verdicts:
+            verdicts[key] = _judge(run, compile)
+        verdict = verdicts[key]
+        if not isinstance(verdict, str) and _fits(run, *verdict, is_written):
+            _replace(module.graph, run, verdict[0])
+            has_fused = True
+        else:
+            obstacles.append(verdict if isinstance(verdict, str) else _MISFIT)
+            cut = len(nodes) - 1 if len(nodes) <= 8 else len(nodes) // 2
+            pending += [nodes[cut:], nodes[:cut]] if cut else []
+    module.recompile()
+    return None if has_fused else next(iter(obstacles), "it is already one pass over memory")
+
+
+def _judge(run: Run, compile: bool) -> Verdict:
     try:
-        recipe = record(run.piece(), formula_type(run.dtypes), has_gradients=True)
-        recipe, kept = try_out(run.piece(), recipe, has_gradients=True)
-        if recipe.written is not None:
-            raise FormulaError("it writes to a tensor that comes from outside")
-        if kept.extra_bytes + kept.result_bytes > 0:
+        recipe, kept = try_out(run.piece(), record(run.piece(), formula_type(run.dtypes)))
+        # What a captured autograd.Function keeps cannot be seen.
+        has_function = any(dynamo.name_of(node) == "apply_function" for node in run.nodes)
+        if kept.extra_bytes + kept.result_bytes > 0 and not has_function:
             raise FormulaError("it would keep more for backward")
     except REFUSALS as error:  # PyTorch runs it.
         _LOG.debug("myops leaves %s to PyTorch: %s", run.nodes, error)
-        return None
-    return FusedCall(recipe), kept
+        return str(error)
+    return FusedCall(recipe, compile), kept
 
 
 def _fits(

@@ -7,17 +7,16 @@ import torch
 
 
 class Example(NamedTuple):
-    """An "input" has the result's shape. An "operand" is broadcast to it, perhaps after a view."""
+    """An "input" has the result's shape. An "operand" is broadcast to it."""
 
     role: Literal["input", "operand", "number"]
     dtype: torch.dtype = torch.float32
     shape: tuple[int, ...] = ()
     strides: tuple[int, ...] = ()  # Of the real tensor. Only their order and their zeros matter.
     requires_grad: bool = False
-    is_parameter: bool = False
 
     def draw(self, generator: torch.Generator) -> Any:
-        order = axis_order(self.strides)
+        order = _axis_order(self.strides)
         stored = [self.shape[axis] if self.strides[axis] else 1 for axis in order]
         values = torch.randn(stored, generator=generator, dtype=torch.float64)
         if self.dtype == torch.bool:
@@ -28,13 +27,11 @@ class Example(NamedTuple):
             values = values.sigmoid() + 0.25
         values = values.to(self.dtype).permute([order.index(axis) for axis in range(len(order))])
         values = values.expand(self.shape).detach()
-        if self.is_parameter:
-            return torch.nn.Parameter(values, self.requires_grad)
         values.requires_grad_(self.requires_grad)
         return values.clone() if self.role == "input" else values  # A leaf cannot be written.
 
 
-def axis_order(strides: Sequence[int]) -> tuple[int, ...]:
+def _axis_order(strides: Sequence[int]) -> tuple[int, ...]:
     """From the outermost axis in memory to the innermost."""
     return tuple(sorted(range(len(strides)), key=lambda axis: -strides[axis]))
 

@@ -38,8 +38,7 @@ def _geometry(tensor: Tensor) -> tuple[list[Any], list[Any], Any]:
 
 
 def _cut_from(node: fx.Node) -> fx.Node | None:
-    name = node.target if node.op == "call_method" else getattr(node.target, "__name__", "")
-    source = node.args[0] if name in _CUTS and node.args else None
+    source = node.args[0] if dynamo.name_of(node) in _CUTS and node.args else None
     if not isinstance(source, fx.Node):
         return None
     if not isinstance(dynamo.value_of(source), Tensor):

@@ -1,5 +1,6 @@
 """Finds the runs of pointwise nodes in one of Dynamo's graphs."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,13 +14,16 @@ from myops._fusion.trial import formula_type
 from myops._torch import dynamo_graph as dynamo
 
 _MAX_RUN = 500
-# These change no tensor and no mode, so a run's earlier nodes may wait until after them.
-_HARMLESS = {
-    *("linear", "matmul", "mm", "bmm", "addmm", "einsum", "conv1d", "conv2d", "conv3d"),
+_RESHAPES = {
     *("view", "reshape", "flatten", "squeeze", "unsqueeze", "expand", "transpose", "permute"),
-    *("getitem", "chunk", "split", "unbind", "cat", "stack", "contiguous", "to", "size", "item"),
+    *("getitem", "chunk", "split", "unbind", "contiguous", "t", "numpy_T"),
+}
+# These change no tensor and no mode, so a run's earlier nodes may wait until after them.
+_HARMLESS = _RESHAPES | {
+    *("linear", "matmul", "mm", "bmm", "addmm", "einsum", "conv1d", "conv2d", "conv3d"),
+    *("cat", "stack", "to", "size", "item", "getattr"),
     *("mean", "sum", "var", "norm", "softmax", "layer_norm", "group_norm"),
-    *("t", "numpy_T", "getattr", "add", "sub", "mul", "truediv", "floordiv", "neg", "pow"),
+    *("add", "sub", "mul", "truediv", "floordiv", "neg", "pow"),
 }
 _NUMBERS = (torch.SymInt, torch.SymFloat, int, float)
 
@@ -106,8 +110,8 @@ def aliased_by(node: fx.Node) -> fx.Node | None:
 
 def _may_be_pointwise(node: fx.Node) -> bool:
     value, sources = dynamo.value_of(node), list(map(dynamo.value_of, node.all_input_nodes))
-    home = getattr(node.target, "__module__", None) or ""
-    is_torch = node.op == "call_method" or home.partition(".")[0] in ("torch", "_operator")
+    home = (getattr(node.target, "__module__", None) or "").partition(".")[0]
+    is_torch = node.op == "call_method" or home in ("torch", "_operator", "myops")
     if not is_torch or node.op not in ("call_method", "call_function") or "out" in node.kwargs:
         return False
     if not dynamo.is_plain_tensor(value) or value.dim() == 0 or node.target is operator.getitem:
@@ -129,11 +133,28 @@ def _may_be_pointwise(node: fx.Node) -> bool:
 def _is_harmless(node: fx.Node) -> bool:
     if node.op in ("placeholder", "get_attr"):
         return True
-    name = node.target if node.op == "call_method" else getattr(node.target, "__name__", "")
-    return name in _HARMLESS and "out" not in node.kwargs
+    return dynamo.name_of(node) in _HARMLESS and "out" not in node.kwargs
 
 
-def _pointwise_nodes(graph: fx.Graph) -> set[fx.Node]:
+def first_other_node(graph: fx.Graph, pointwise: set[fx.Node]) -> fx.Node | None:
+    """One that is neither pointwise nor a reshape, and is more than work on parameters."""
+    sizes = {
+        n: math.prod(_shape_of(n))
+        for n in graph.nodes
+        if dynamo.is_plain_tensor(dynamo.value_of(n))
+    }
+    largest = max(sizes.values(), default=0)
+    for node in graph.nodes:
+        is_large = any(n.op == "get_attr" or sizes.get(n) == largest for n in node.all_input_nodes)
+        is_view = dynamo.name_of(node) in (*_RESHAPES, "size") or (
+            node in sizes and aliased_by(node)
+        )
+        if is_large and node not in pointwise and not is_view and node.op != "output":
+            return node
+    return None
+
+
+def pointwise_nodes(graph: fx.Graph) -> set[fx.Node]:
     """Those that the tracer accepts, each on its own."""
     verdicts: dict[str, bool] = {}
 
@@ -147,9 +168,10 @@ def _pointwise_nodes(graph: fx.Graph) -> set[fx.Node]:
             return [_call(run.nodes[0], values.__getitem__).to(dtype)]
 
         try:
-            return not record(piece, dtype, has_gradients=True).depends_on_sizes
+            record(piece, dtype)
         except REFUSALS:  # PyTorch runs it.
             return False
+        return True
 
     nodes = set()
     for node in filter(_may_be_pointwise, graph.nodes):
@@ -167,9 +189,9 @@ def _pointwise_nodes(graph: fx.Graph) -> set[fx.Node]:
     return nodes
 
 
-def find_runs(graph: fx.Graph) -> list[list[fx.Node]]:
+def find_runs(graph: fx.Graph, pointwise: set[fx.Node]) -> list[list[fx.Node]]:
     """Each may be computed where its last node stands, and so may any stretch of it."""
-    pointwise, order = _pointwise_nodes(graph), {node: i for i, node in enumerate(graph.nodes)}
+    order = {node: i for i, node in enumerate(graph.nodes)}
     runs: list[list[fx.Node]] = []
     open_runs: dict[fx.Node, list[fx.Node]] = {}
 

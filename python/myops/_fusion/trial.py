@@ -54,12 +54,12 @@ def _facts_of(tensor: Tensor) -> object:
     return tensor.shape, strides, tensor.dtype, tensor.requires_grad
 
 
-def try_out(piece: Piece, recipe: Recipe, has_gradients: bool) -> tuple[Recipe, Kept]:
+def try_out(piece: Piece, recipe: Recipe) -> tuple[Recipe, Kept]:
     """Raises FormulaError if the fused call would differ from the piece, or save no work.
 
     The recipe that it returns copies the small tensors that only the fused call keeps.
     """
-    if recipe.operations <= len(recipe.is_wide) + (recipe.written is not None):  # That is a copy.
+    if recipe.operations <= len(recipe.is_wide):
         raise FormulaError("it is already one pass over memory")
     examples: list[Example] = []
     edges: list[Any] = []  # They are taken now, since the piece may write to its input.
@@ -67,8 +67,7 @@ def try_out(piece: Piece, recipe: Recipe, has_gradients: bool) -> tuple[Recipe, 
     def draw(example: Example) -> Any:
         seed = torch.Generator("cpu").manual_seed(len(examples))
         examples.append(example)
-        with torch.enable_grad():
-            value = 0.75 if example.role == "number" else example.draw(seed)
+        value = 0.75 if example.role == "number" else example.draw(seed)
         if isinstance(value, Tensor) and value.requires_grad:
             with aten.untraced():
                 edges.append(get_gradient_edge(value))
@@ -83,8 +82,7 @@ def try_out(piece: Piece, recipe: Recipe, has_gradients: bool) -> tuple[Recipe, 
         expected, kept_by_eager = _keeping(lambda: piece(draw_for_eager))
         of_eager, wanted, examples, edges = Outcome(expected, edges), examples, [], []
         given = list(map(draw, wanted))
-        with torch.set_grad_enabled(has_gradients):
-            results, kept_by_fused = _keeping(lambda: FusedCall(recipe)(given))
+        results, kept_by_fused = _keeping(lambda: FusedCall(recipe)(given))
         slack = max(1e-3, 8 * torch.finfo(recipe.dtype).eps ** 0.5)  # Eager rounds each step.
         if (
             results is None

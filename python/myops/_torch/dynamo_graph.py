@@ -1,5 +1,7 @@
 """Reading and mending the graphs that Dynamo gives a backend."""
 
+import functools
+import operator
 import re
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +15,15 @@ _GRAD_MODES = {"no_grad", "enable_grad", "set_grad_enabled", "inference_mode"}
 def value_of(node: fx.Node) -> Any:
     """A fake tensor, a number or a container of them, as it is at the end of the graph."""
     return node.meta.get("example_value")
+
+
+def name_of(node: fx.Node) -> str:
+    """Of the method or function that it calls. Another library's operator may have any name."""
+    if node.op == "call_method":
+        return str(node.target)
+    home = getattr(node.target, "__module__", None) or ""
+    is_foreign = home.startswith("torch._ops.") and home != "torch._ops.aten"
+    return "" if is_foreign else getattr(node.target, "__name__", "")
 
 
 def is_plain_tensor(value: object) -> bool:
@@ -42,15 +53,39 @@ def written_memory(graph: fx.Graph) -> Callable[[Tensor], bool]:
     return lambda tensor: any(shares_memory(tensor, other) for other in written)
 
 
-def restore_double_backward(module: fx.GraphModule) -> None:
-    """Dynamo traces an autograd.Function's backward with gradients off, and leaves them off."""
+def prepare_functions(module: fx.GraphModule) -> None:
+    """Makes the call of each autograd.Function one that can be fused and differentiated twice."""
     for owner in list(module.modules()):
-        for node in owner.graph.nodes if isinstance(owner, fx.GraphModule) else ():
-            if getattr(node.target, "__name__", "") == "autograd_function_apply":
-                _restore(getattr(owner, node.args[1].target))
+        for node in list(owner.graph.nodes) if isinstance(owner, fx.GraphModule) else ():
+            if name_of(node) == "autograd_function_apply":
+                parts = [getattr(owner, part.target) for part in node.args[:2]]
+                _restore(parts[1])
+                if owner is module:
+                    _make_one_node(node, functools.partial(node.target, *parts, **node.kwargs))
+
+
+def _make_one_node(call: fx.Node, apply: Callable[..., Any]) -> None:
+    """If it has one result: a node that takes the Function's arguments, and gives that tensor."""
+    result = next(iter(call.users), call)
+    if (
+        list(call.users) != [result]
+        or result.target is not operator.getitem
+        or isinstance(value_of(call), Tensor)
+    ):
+        return
+    index = result.args[1]
+
+    def apply_function(*arguments: Any) -> Any:
+        return apply(*arguments)[index]
+
+    if call.next is not result:
+        call.append(result)
+    result.target, result.args = apply_function, call.args[2:]
+    call.graph.erase_node(call)
 
 
 def _restore(backward: fx.GraphModule) -> None:
+    """Dynamo traces a backward with gradients off, and leaves them off."""
     graph = backward.graph
     switches = [node for node in graph.nodes if node.target is torch._C._set_grad_enabled]
     if len(switches) > 2 or _sets_grad_mode(graph):

@@ -13,6 +13,7 @@ def is_ordinary_call() -> bool:
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_torch_function_mode_enabled()
         or torch._C._is_tracing()
+        or torch.fx._symbolic_trace.is_fx_symbolic_tracing()
         or forward_ad._current_level >= 0
     )
 
@@ -22,14 +23,11 @@ def is_in_autograd_function() -> bool:
     return not torch._C._is_fwd_grad_enabled()
 
 
-def does_more_than_forward(module: torch.nn.Module) -> bool:
+def must_be_called(module: torch.nn.Module) -> bool:
+    """Whether computing its class's formula in its place could give something else."""
     return (
         type(module).__call__ is not torch.nn.Module.__call__
         or any(len(getattr(module, hooks)) > 0 for hooks in HOOKS)
         or bool(modules._has_any_global_hook())
+        or "forward" in vars(module)
     )
-
-
-def must_be_called(module: torch.nn.Module) -> bool:
-    """Whether computing its class's formula in its place could give something else."""
-    return does_more_than_forward(module) or "forward" in vars(module)

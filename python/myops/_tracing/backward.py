@@ -77,7 +77,7 @@ class BackwardTracer:
             incoming = torch.ones(result.shape, dtype=result.dtype, requires_grad=True).clone()
             samples.add(incoming, graph.step("incoming"), positions).memory.mask = memory.mask
             saved = context.saved_tensors
-        for tensor in saved:
+        for tensor in (*saved, result):  # It may have kept its result in some other way.
             if tensor is not None and tensor.grad_fn is context:
                 samples.bind(tensor, Variable(memory, graph.step("own_result"), memory.version))
         given: list[Tensor | None] = [None] * aten.result_count(context)

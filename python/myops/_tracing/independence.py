@@ -49,18 +49,6 @@ class _Questions(TorchFunctionMode):
         return _OTHER_DEVICE if name == "device" else not answer
 
 
-class _Comparisons(SizeWatcher):
-    """Counts the comparisons of sizes, and gives the other answer to one of them."""
-
-    def __init__(self, reversed_one: int = 0) -> None:
-        super().__init__(real=(0, 1))
-        self.reversed_one, self.count = reversed_one, 0
-
-    def decide(self, answer: bool) -> bool:
-        self.count += 1
-        return answer != (self.count == self.reversed_one)
-
-
 def _far_shapes(shape: Shape) -> Iterator[Shape]:
     yield (1,) * len(shape)
     for axis in range(len(shape)):
@@ -102,10 +90,10 @@ def check_independence(
 
     usual = run(shape, questions := _Questions())
     if questions.reads_shape:
-        comparisons = _Comparisons()
+        comparisons = SizeWatcher()
         with contextlib.suppress(ComputesWithSize):
             run(shape, comparisons)
-        trials = [(shape, _Comparisons(i + 1)) for i in range(comparisons.count)]
+        trials = [(shape, SizeWatcher(i + 1)) for i in range(comparisons.count)]
         for trial in [*trials, *((far, _Questions()) for far in _far_shapes(shape))]:
             if found := difference(*trial):
                 raise refusal_of_size(found[1])

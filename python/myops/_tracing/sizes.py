@@ -1,6 +1,6 @@
 """A function is traced on small tensors, so it may pass their sizes on, but not decide by them."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -29,7 +29,7 @@ def refusal_of_size(place: Place | None = None) -> FormulaError:
 
 def _comparison(name: str) -> Callable[["_Size", Any], bool]:
     def compare(size: "_Size", other: Any) -> bool:
-        # Guards tell which sizes are equal, and that each is above 1.
+        # All the arguments have one shape, and a size of 1 is traced as it is.
         is_known = name in ("__eq__", "__ne__") if isinstance(other, _Size) else other <= 1
         answer = getattr(int, name)(size, other)
         return answer if is_known else size.watcher.decide(answer)
@@ -58,10 +58,11 @@ for _name in ("float", "int", "neg", "hash"):
 
 
 class SizeWatcher(TorchFunctionMode):
-    def __init__(self, real: Container[int]) -> None:
-        """`real` are the sizes that the small tensors have in common with the real ones."""
+    """Counts the comparisons of sizes, and gives the other answer to one of them."""
+
+    def __init__(self, reversed_one: int = 0) -> None:
         super().__init__()
-        self.real = real
+        self.reversed_one, self.count = reversed_one, 0
 
     def __torch_function__(
         self, function: Any, _types: Any, args: Any = (), kwargs: Any = None
@@ -70,7 +71,7 @@ class SizeWatcher(TorchFunctionMode):
         name = getattr(function, "__name__", "")
         if not isinstance(result, torch.Size) and name not in _READERS:
             return result
-        if name == "__len__" and result not in self.real:
+        if name == "__len__" and result > 1:
             _refuse()  # len() would make a plain number of it.
         if isinstance(result, int):
             return self._watched(result)
@@ -78,7 +79,8 @@ class SizeWatcher(TorchFunctionMode):
 
     def decide(self, answer: bool) -> bool:
         """For a comparison that the real sizes may answer otherwise."""
-        raise refusal_of_size()
+        self.count += 1
+        return answer != (self.count == self.reversed_one)
 
     def variable(self, number: int) -> int:
         size = _Size(number)
@@ -86,4 +88,4 @@ class SizeWatcher(TorchFunctionMode):
         return size
 
     def _watched(self, size: int) -> int:
-        return size if size in self.real else self.variable(size)
+        return size if size <= 1 else self.variable(size)

@@ -1,0 +1,101 @@
+"""Runs a converted module's forward. Dynamo captures and guards it, and the backend fuses it."""
+
+import functools
+import itertools
+import logging
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, fx
+from torch.nn import Module, Parameter
+
+from myops._torch import modes
+
+_LOG = logging.getLogger("myops")
+_PLAIN_TENSORS = (Tensor, Parameter)
+_CONSTANTS = (int, float, str, type(None), torch.dtype, torch.Size)
+_KEPT_CAPTURES = 1024
+_serial_numbers = itertools.count()
+
+
+class Conversion(NamedTuple):
+    original: type[Module]
+    compile: bool
+    verbose: bool = False
+
+    def report(self, line: str) -> None:
+        _LOG.debug("myops.convert %s", line)
+        if self.verbose:
+            print(f"myops.convert {line}")
+
+
+def run(conversion: Conversion, module: Module, args: Any, kwargs: dict[str, Any]) -> Any:
+    kind = _kind_of_call(module, (*args, *kwargs.values())) if modes.is_ordinary_call() else None
+    if kind is None:
+        return conversion.original.forward(module, *args, **kwargs)
+    return _capture_of(conversion, kind)(module, args, kwargs)
+
+
+def _kind_of_call(module: Module, values: Sequence[Any]) -> tuple[Any, ...] | None:
+    """Dynamo compiles one function only a few times, so calls that differ in these get their own.
+
+    They decide nothing about what is right. None if the original must run.
+    """
+    facts: list[Any] = [torch.is_grad_enabled(), module.training]
+    for value in values:
+        if type(value) in _PLAIN_TENSORS and not value.is_nested:
+            facts.append(
+                (value.dtype, value.device, value.dim(), value.requires_grad, value.numel() > 1)
+            )
+        elif not isinstance(value, _CONSTANTS):
+            return None
+    for part in module.modules() if module._modules else (module,):
+        if part is not module and modes.must_be_called(part):  # Dynamo misses a later hook.
+            return None
+        tensors = (*part._parameters.values(), *part._buffers.values())
+        facts += [tensor.shape for tensor in tensors if type(tensor) in _PLAIN_TENSORS]
+    return tuple(facts)
+
+
+class _Capture:
+    def __init__(self, conversion: Conversion, _kind: object) -> None:
+        original = conversion.original
+
+        def forward(module: Module, args: Any, kwargs: Any) -> Any:
+            return original.forward(module, *args, **kwargs)
+
+        # Dynamo keeps its graphs by code object, and what it has seen vary by that object's name.
+        code = forward.__code__.replace(co_name=f"forward_{next(_serial_numbers)}")
+        self.original = types.FunctionType(code, globals(), closure=forward.__closure__)
+        self.call = torch.compile(self.original, backend=self._fuse, fullgraph=True)
+        self.conversion, self.graphs = conversion, 0
+
+    def __call__(self, module: Module, args: Any, kwargs: Any) -> Any:
+        try:
+            return self.call(module, args, kwargs)
+        except torch._dynamo.exc.TorchDynamoException as error:  # It comes before anything runs.
+            cause = getattr(error, "inner_exception", error)
+            reason = str(cause).strip().partition("\n")[0]
+            self.conversion.report(f"left {self.conversion.original.__name__}: {reason}")
+            self._stop_capturing()
+        return self.original(module, args, kwargs)
+
+    def _fuse(self, graph: fx.GraphModule, _inputs: Sequence[Any]) -> Callable[..., Any]:
+        from myops._fusion import backend  # It imports much of the compiler.
+
+        fused = backend.compile_formula(graph, self.conversion.compile)
+        self.graphs += 1
+        if self.graphs == 1:
+            self.conversion.report(f"fused {self.conversion.original.__name__}")
+        if self.graphs >= torch._dynamo.config.recompile_limit - 1:
+            self._stop_capturing()
+        return fused
+
+    def _stop_capturing(self) -> None:
+        """Its graphs go on serving, since a checkpoint must replay the way that it first ran."""
+        self.call = torch._dynamo.run(self.original) if self.graphs else self.original
+
+
+_capture_of = functools.lru_cache(_KEPT_CAPTURES)(_Capture)
