@@ -67,7 +67,6 @@ add_group(graph
   formula/text.cpp
   generator/loops.cpp
   pointwise/evaluator/schedule.cpp
-  pointwise/execution/domain.cpp
   pointwise/execution/formula.cpp
   pointwise/execution/routine.cpp)
 add_group(autograd
@@ -148,7 +147,7 @@ set_target_properties(myops PROPERTIES
   INSTALL_RPATH "$ORIGIN/../../torch/lib;${MYOPS_TORCH_ROOT}/lib")
 
 # NVRTC compiles kernels from a copy of the bodies' headers that lies in the library.
-file(GLOB_RECURSE headers csrc/*.h csrc/*.cuh)
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS csrc/*.h csrc/*.cuh)
 set(copy "${PROJECT_BINARY_DIR}/myops_sources/device_headers.inc")
 add_custom_command(OUTPUT "${copy}.stamp" BYPRODUCTS "${copy}" VERBATIM
   COMMAND "${CMAKE_COMMAND}" "-DFOLDER=${PROJECT_SOURCE_DIR}/csrc" "-DFLAGS=${MYOPS_CUDA_FLAGS}"

@@ -6,7 +6,7 @@
 #   make bench [SUITES=gaussian]  tables and a plot
 #   make wheel                    a wheel for the torch in .venv, in dist/
 #   make lint                     ruff, mypy, clang-format and clang-tidy
-# MYOPS_CUDA=0 builds for the CPU alone.
+# MYOPS_CUDA=0 prebuilds no CUDA kernel.
 
 PYTHON ?= python3
 VENV ?= .venv

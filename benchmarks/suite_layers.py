@@ -49,8 +49,9 @@ def activated_linear(device: torch.device) -> Iterator[Case]:
     name = "Gaussian 2-256-256-256-3, a training step on 65,536 points"
     yield Case(name, contenders, {"relu": 1 / 1.15}, peak=("relu", 1.05))
 
+    rows = 8192 * (16 if device.type == "cuda" else 1)  # As many blocks on either.
     layer = myops.nn.RBFLinear(256, 64, device=device)
-    x = torch.randn(8192, 256, device=device)
+    x = torch.randn(rows, 256, device=device)
 
     def eager(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         basis = formulas.gaussian(x[..., None], layer.centers, layer.width)
@@ -60,17 +61,17 @@ def activated_linear(device: torch.device) -> Iterator[Case]:
         OURS: module_with_backward(layer, x),
         "eager": forward_and_backward(eager, (x, layer.weight, layer.bias)),
     }
-    name = "RBFLinear(256, 64) on 8,192 rows, with backward"
-    yield Case(name, contenders, {"eager": 2.5}, peak=8192 * 256 * 8 * 4 // 2)
+    name = f"RBFLinear(256, 64) on {rows:,} rows, with backward"
+    yield Case(name, contenders, {"eager": 2.5}, peak=rows * 256 * 8 * 4 // 2)
 
-    arguments = [torch.randn(shape, device=device) for shape in ([8192, 1], [2048], [1, 2048])]
+    arguments = [torch.randn(shape, device=device) for shape in ([rows, 1], [2048], [1, 2048])]
     functions = {
         OURS: lambda x, c, weight: myops.activated_linear(myops.gaussian, weight)(x, c, 0.5),
         "separate": lambda x, c, weight: F.linear(myops.gaussian(x, c, 0.5), weight),
     }
     contenders = {name: forward_and_backward(f, arguments) for name, f in functions.items()}
-    name = "RBF sum of 8,192 points and 2,048 centres, with backward"
-    yield Case(name, contenders, {"separate": 1}, peak=16 << 20)
+    name = f"RBF sum of {rows:,} points and 2,048 centres, with backward"
+    yield Case(name, contenders, {"separate": 1}, peak=rows * 2048 * 4 // 4)
 
 
 def packed(device: torch.device) -> Iterator[Case]:

@@ -136,20 +136,22 @@ def single(number: mp.mpf) -> mp.mpf:
         return +number
 
 
-def horner(fit: Fit, terms: int, bits: int, indent: str) -> str:
+def coefficients_of(fit: Fit, terms: int, bits: int) -> str:
     coefficients, error = solve(fit, terms, bits)
     literals = [f"{c:.9g}" if bits == 24 else repr(c) for c in coefficients]
-    lines = ",\n".join(f"{indent}              {literal}" for literal in literals)
-    return f"{indent}// Fit error {error:.1e}.\n{indent}return horner(x,\n{lines});\n"
+    lines = ",\n     ".join(literals)
+    return f"    // {'Float' if bits == 24 else 'Double'}: error {error:.1e}.\n    {{{lines}}}"
 
 
 def polynomial(fit: Fit) -> str:
-    body = horner(fit, fit.terms[0], 24, "    " if fit.terms[1] else "  ")
-    if fit.terms[1]:
-        double = horner(fit, fit.terms[1], 53, "    ")
-        body = f"  if constexpr (kSingle<V>) {{\n{body}  }} else {{\n{double}  }}\n"
-    declaration = f"template <class V>\nMYOPS_INLINE V {fit.name}_polynomial(V x)"
-    return f"// {fit.meaning}\n{declaration} {{\n{body}}}\n"
+    rows = [
+        coefficients_of(fit, *each) for each in zip(fit.terms, (24, 53), strict=True) if each[0]
+    ]
+    name = "".join(map(str.capitalize, fit.name.split("_")))
+    declaration = f"inline constexpr Polynomial<{fit.terms[0]}, {fit.terms[1] or 1}> k{name}Fit"
+    if not fit.terms[1]:
+        rows[0] += ", {}"
+    return f"// {fit.meaning}\n{declaration}{{\n" + ",\n".join(rows) + "};\n"
 
 
 def centre_of(function: Function, low: mp.mpf, high: mp.mpf) -> mp.mpf:

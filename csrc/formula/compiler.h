@@ -10,20 +10,20 @@
 
 #ifdef __CUDACC__
 #define MYOPS_INLINE __host__ __device__ __forceinline__
+#elif defined(__OPTIMIZE__)
+#define MYOPS_INLINE __attribute__((always_inline)) inline
+#else
+#define MYOPS_INLINE inline
+#endif
+
+#ifdef __CUDACC__
 #define MYOPS_COLD __host__ __device__ __noinline__
 #define MYOPS_UNROLL _Pragma("unroll")
 #define MYOPS_ROLLED _Pragma("unroll 1")
 #else
-#define MYOPS_INLINE MYOPS_HOST_INLINE
 #define MYOPS_COLD __attribute__((noinline, cold))
 #define MYOPS_UNROLL _Pragma("GCC unroll 64")
 #define MYOPS_ROLLED
-#endif
-
-#ifdef __OPTIMIZE__
-#define MYOPS_HOST_INLINE __attribute__((always_inline)) inline
-#else
-#define MYOPS_HOST_INLINE inline
 #endif
 
 #if defined(__OPTIMIZE__) && !defined(__CUDACC__)

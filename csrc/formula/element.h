@@ -30,21 +30,6 @@ MYOPS_INLINE constexpr int size_of(ElementType type) {
   return type == ElementType::float32 ? 4 : 2;
 }
 
-// Calls `function` with a value of the C++ type that `type` names.
-template <class Function>
-MYOPS_HOST_INLINE auto visit_type(ElementType type, Function function) {
-  switch (type) {
-    case ElementType::float64:
-      return function(double{});
-    case ElementType::float16:
-      return function(Float16{});
-    case ElementType::bfloat16:
-      return function(BFloat16{});
-    default:
-      return function(float{});
-  }
-}
-
 MYOPS_INLINE constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 MYOPS_INLINE constexpr int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 

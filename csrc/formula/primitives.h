@@ -75,4 +75,7 @@ inline constexpr bool kNever = false;
 inline constexpr bool kFlushes[] = {MYOPS_FOR_EACH_PRIMITIVE(MYOPS_FLUSHES)};
 #undef MYOPS_FLUSHES
 
+// Which results of a routine a repair could change. Only those are worth testing for.
+enum class Repairable : uint8_t { none, nan, non_finite };
+
 }  // namespace myops::formula

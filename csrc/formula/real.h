@@ -6,7 +6,6 @@
 #include <myops/formula/math/power.h>
 #include <myops/formula/math/trigonometric.h>
 #include <myops/formula/primitives.h>
-#include <myops/formula/repairable.h>
 
 namespace myops::inline MYOPS_ISA::arithmetic {
 
@@ -35,6 +34,9 @@ struct Real {
   MYOPS_INLINE friend Real operator*(Real a, Real b) { return a.lanes * b.lanes; }
   MYOPS_INLINE friend Real operator/(Real a, Real b) { return a.lanes / b.lanes; }
 
+  MYOPS_INLINE friend Real over_parameter(Real a, Real b) {
+    return math::divide_by_shared(a.lanes, b.lanes);
+  }
   // Both give NaN where the reciprocal overflows, and the repair then divides.
   MYOPS_INLINE friend Real times_reciprocal(Real a, Real b) {
     const V reciprocal = 1 / b.lanes;

@@ -6,7 +6,7 @@
 #pragma once
 
 #include <myops/formula/graph.h>
-#include <myops/formula/repairable.h>
+#include <myops/formula/primitives.h>
 
 namespace myops::formula {
 

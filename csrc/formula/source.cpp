@@ -15,6 +15,7 @@ struct Dialect {
   bool reads_arguments;        // From `in`, each where it is first needed. A header has a0, a1...
   const char* quick_division;  // The function for it.
   bool marks_absorbing_steps;
+  std::vector<bool> varies = {};  // For each step of a loop: whether it reads more than parameters.
 };
 
 std::string literal_of(double number) {
@@ -27,7 +28,10 @@ std::string literal_of(double number) {
 class StatementWriter {
  public:
   StatementWriter(const Graph& graph, Dialect dialect)
-      : graph_(graph), steps_(graph.steps()), in_rule_(graph.steps_in_rules()), dialect_(dialect) {}
+      : graph_(graph),
+        steps_(graph.steps()),
+        in_rule_(graph.steps_in_rules()),
+        dialect_(std::move(dialect)) {}
 
   [[nodiscard]] std::string statements() const {
     std::string text;
@@ -67,6 +71,11 @@ class StatementWriter {
       return "custom_gradient(" + a + routes(step.b, indent) + ")";
     }
     if (step.is_quick) return concat(dialect_.quick_division, '(', a, ", ", name(step.b), ')');
+    if (const auto& varies = dialect_.varies; step.operation == Operation::divide &&
+                                              !varies.empty() && varies[step.a] &&
+                                              !varies[step.b]) {
+      return concat("over_parameter(", a, ", ", name(step.b), ')');
+    }
     if (step.operation == Operation::multiply && is_minus_one(step.a)) return '-' + name(step.b);
     if (step.operation == Operation::multiply && is_minus_one(step.b)) return '-' + a;
     std::string text(row_of(step.operation).spelling);
@@ -110,9 +119,14 @@ bool is_worth_compiling(const Description& formula) {
          Signature(formula.signature).size <= kMostCompiledArguments;
 }
 
-std::string to_function(const Graph& graph, std::string_view name, bool is_derivative) {
+std::string to_function(const Graph& graph, Arguments arguments, std::string_view name) {
+  const bool is_derivative = arguments.count > arguments.arity;
+  const auto varies = [&](const Step& step) {
+    return step.operation == Operation::argument && !arguments.is_parameter(position_of(step));
+  };
   const StatementWriter writer(
-      graph, {true, is_derivative ? "times_reciprocal_corrected" : "times_reciprocal", false});
+      graph, {true, is_derivative ? "times_reciprocal_corrected" : "times_reciprocal", false,
+              downstream_of(graph, varies)});
   std::string text =
       concat("  template <class Number, class Sources>\n  MYOPS_INLINE static void ", name,
              "([[maybe_unused]] const Sources& in, Number* out) {\n", writer.statements());

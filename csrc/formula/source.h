@@ -12,7 +12,7 @@ MYOPS_API bool is_worth_compiling(const Description& formula);
 
 // The function `void name(const Sources& in, Number* out)`, for a lowered graph. `Number` is a
 // Real, or any other type that has the spellings of operations.h.
-MYOPS_API std::string to_function(const Graph& graph, std::string_view name, bool is_derivative);
+MYOPS_API std::string to_function(const Graph& graph, Arguments arguments, std::string_view name);
 
 // A header for myops_add_activations that records the same graph, with a struct of this name.
 MYOPS_API std::string to_header(const Description& formula, std::string_view struct_name);

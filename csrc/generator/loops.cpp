@@ -42,15 +42,15 @@ std::string to_text(const Code& code) {
   const auto [inputs, sources, results, parameters, is_backward] = roles_of(code.routine);
   const bool is_derivative = !code.routine.is_value();
   const formula::Repairable on_cuda = repairable(code.graph, /*products_flush=*/false);
-  std::string text =
-      concat(" : pointwise::CodeWith<", inputs, ", ", sources, ", ", results, ", ", parameters,
-             "U, ", is_backward, "> {\n  static constexpr formula::Repairable kRepairableOnCpu{",
-             static_cast<int>(repairable(code.graph, is_derivative)),
-             "};\n  static constexpr formula::Repairable kRepairableOnCuda{",
-             static_cast<int>(on_cuda), "};\n", to_function(code.graph, "compute", is_derivative));
+  std::string text = concat(
+      " : pointwise::CodeWith<", inputs, ", ", sources, ", ", results, ", ", parameters, "U, ",
+      is_backward, "> {\n  static constexpr formula::Repairable kRepairableOnCpu{",
+      static_cast<int>(repairable(code.graph, is_derivative)),
+      "};\n  static constexpr formula::Repairable kRepairableOnCuda{", static_cast<int>(on_cuda),
+      "};\n", to_function(code.graph, code.routine.arguments, "compute"));
   if (on_cuda != formula::Repairable::none) {
-    text += to_function(careful_graph(code.graph, code.routine.arguments), "compute_carefully",
-                        is_derivative);
+    text += to_function(careful_graph(code.graph, code.routine.arguments), code.routine.arguments,
+                        "compute_carefully");
   }
   return text + "};\n";
 }

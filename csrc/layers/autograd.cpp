@@ -1,4 +1,4 @@
-#include <myops/layers/autograd.h>
+#include <myops/layers/layer.h>
 #include <myops/runtime/backward_node.h>
 #include <torch/csrc/autograd/autograd.h>
 

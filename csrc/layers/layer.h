@@ -68,4 +68,10 @@ pointwise::Pass backward_of(pointwise::Pass pass, at::TensorList gradients,
 
 extern const Layer kActivatedLinear, kAntiAliased, kLaplacianRows, kPacked;
 
+// With autocast off, since a layer chooses its own types.
+at::Tensor compose(const LayerCall& call);
+
+void autograd_kernel(const Layer& layer, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                     torch::jit::Stack& stack);
+
 }  // namespace myops::layers

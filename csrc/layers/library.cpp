@@ -1,6 +1,6 @@
 // Registers the layers and their backward operators.
 #include <ATen/ops/empty_like.h>
-#include <myops/layers/autograd.h>
+#include <myops/layers/layer.h>
 #include <myops/pointwise/dispatch/boxed.h>
 
 namespace myops::layers {

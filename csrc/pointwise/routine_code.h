@@ -8,7 +8,7 @@
 //   compute_carefully(in, out)        the repair on CUDA. On the CPU the evaluator does it
 #pragma once
 
-#include <myops/formula/repairable.h>
+#include <myops/formula/primitives.h>
 #include <myops/pointwise/plan.h>
 
 namespace myops::pointwise {

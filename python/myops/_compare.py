@@ -13,7 +13,7 @@ _STRAY_GRADIENTS = 0.02  # Eager's cancel in places.
 
 class Outcome(NamedTuple):
     results: Sequence[Tensor]
-    leaves: Sequence[Any]  # Tensors, or their gradient edges.
+    leaves: Sequence[Tensor]
 
 
 class Difference(NamedTuple):

@@ -123,7 +123,8 @@ void exercise(const formula::Description& parsed) {
     // The scheduler raises if a step that it cannot compute is left.
     const pointwise::cpu::Schedules schedules(lower(*graph, {ElementType::bfloat16, 4}),
                                               {1, arity, count}, count > arity);
-    to_function(repaired_graph(schedules.graph, schedules.arguments), "compute", count > arity);
+    to_function(repaired_graph(schedules.graph, schedules.arguments), schedules.arguments,
+                "compute");
     std::string uniform(count, 1);
     uniform[0] = 0;
     for (const auto& schedule : {schedules.for_uniform_sources(uniform), schedules.careful()}) {

@@ -25,10 +25,13 @@ bool run_on_host(const Pooling& pooling) {
     }
     return valid;
   };
-  return visit_type(pooling.type, [&]<class Stored>(Stored /*type*/) {
+  const auto run_as = [&]<class Stored>(Stored /*type*/) {
     return pooling.boxes_are_double ? run(cuda::Body<kPass, Stored, double, int64_t>{})
                                     : run(cuda::Body<kPass, Stored, float, int32_t>{});
-  });
+  };
+  if (pooling.type == ElementType::float64) return run_as(double{});
+  return visit_data<float>(nullptr, pooling.type,
+                           [&]<class Stored>(Stored*) { return run_as(Stored{}); });
 }
 
 class HostileBoxes : public ::testing::TestWithParam<int> {

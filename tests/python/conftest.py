@@ -1,4 +1,5 @@
 import os
+import random
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,13 @@ CAPABILITIES = ["default", "avx2", "avx512", "portable16", "gpu_arithmetic"]
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the exhaustive and huge tests")
+    parser.addoption(
+        "--cuda",
+        choices=["slice", "rest", "all"],
+        help="only the tests that need a GPU, the most telling first. The slice is test_cuda.py, "
+        "and one case of each other test",
+    )
+    parser.addoption("--shard", default="0/1", help="I/N: of every N tests, only number I")
 
 
 def _needs_a_gpu(item):
@@ -23,7 +31,24 @@ def _needs_a_gpu(item):
     return "cuda" in (parameters.get("device"), parameters.get("backend"))
 
 
+def _most_telling_first(items, part):
+    """Every test has one case, drawn at random, before any has two."""
+    cases, rounds = {}, {}
+    for item in filter(_needs_a_gpu, items):
+        cases.setdefault((item.path.name, item.originalname), []).append(item)
+    for (file, name), own in cases.items():
+        random.Random(name).shuffle(own)
+        rounds |= {item: -1 if file == "test_cuda.py" else i for i, item in enumerate(own)}
+    chosen = [item for item in rounds if part in ("all", "rest" if rounds[item] > 0 else "slice")]
+    return sorted(chosen, key=rounds.get)
+
+
+@pytest.hookimpl(trylast=True)  # After -k and -m have chosen.
 def pytest_collection_modifyitems(config, items):
+    if part := config.getoption("--cuda"):
+        items[:] = _most_telling_first(items, part)
+    shard, shards = map(int, config.getoption("--shard").split("/"))
+    items[:] = items[shard::shards]
     if not torch.cuda.is_available():  # Thousands of skips would hide the few that matter.
         config.hook.pytest_deselected(items=list(filter(_needs_a_gpu, items)))
         items[:] = [item for item in items if not _needs_a_gpu(item)]

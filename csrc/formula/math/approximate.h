@@ -41,6 +41,24 @@ struct ApproximateReciprocal {
   }
 };
 
+// a / b to the bit, where many elements share b. These are the steps of CUDA's own division, which
+// repeats those on b for each element, and branches for each.
+template <class V>
+MYOPS_INLINE V divide_by_shared(V a, V b) {
+#ifdef __CUDA_ARCH__
+  if constexpr (kSingle<V>) {
+    const auto is_moderate = [](V x) { return (0x1p-50 < abs(x)) & (abs(x) < 0x1p50); };
+    const V estimate = on_registers<ApproximateReciprocal>(b);
+    const V reciprocal = mul_add(estimate, mul_add(-b, estimate, 1), estimate);
+    const V quotient = a * reciprocal;
+    if (!any(~(is_moderate(a) & is_moderate(b)))) [[likely]] {
+      return mul_add(mul_add(-b, quotient, a), reciprocal, quotient);
+    }
+  }
+#endif
+  return a / b;
+}
+
 // a / b for 1 / 4 <= b < 2^100. One correction leaves hardly more than the rounding error.
 template <class V>
 MYOPS_INLINE V divide_by_moderate(V a, V b) {

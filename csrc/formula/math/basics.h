@@ -31,6 +31,24 @@ MYOPS_INLINE V horner(V x, double first, auto... rest) {
   }
 }
 
+template <int kFloatTerms, int kDoubleTerms>
+struct Polynomial {
+  double for_float[kFloatTerms], for_double[kDoubleTerms];
+};
+
+// The same for the coefficients of a Polynomial, from the order kOrder on.
+template <const auto& kFit, int kOrder = 0, class V>
+MYOPS_INLINE V polynomial(V x) {
+  constexpr double kCoefficient = (kSingle<V> ? +kFit.for_float : +kFit.for_double)[kOrder];
+  constexpr int kTerms =
+      (kSingle<V> ? sizeof kFit.for_float : sizeof kFit.for_double) / sizeof(double);
+  if constexpr (kOrder + 1 == kTerms) {
+    return kCoefficient;
+  } else {
+    return mul_add(polynomial<kFit, kOrder + 1>(x), x, kCoefficient);
+  }
+}
+
 // x^2 for a series in which a tiny one is lost. It is never subnormal, which would be slow.
 template <class V>
 MYOPS_INLINE V square_for_series(V x) {
@@ -61,7 +79,14 @@ MYOPS_INLINE V flip_sign(V x, typename V::Bits sign) {
 
 template <class V>
 MYOPS_INLINE V abs(V x) {
+#ifdef __CUDA_ARCH__  // There it is a modifier of an operand, and costs nothing.
+  if constexpr (!IsTwin<V>)
+    return V::of(::fabs(x.lanes));
+  else
+    return {abs(x.low), abs(x.high)};
+#else
   return V::from_bits(bits_of(x) & ~bits_of(V(-0.0)));
+#endif
 }
 
 template <class V>

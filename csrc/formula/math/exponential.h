@@ -36,7 +36,7 @@ MYOPS_INLINE V exp_by_table(V x) {
   const V rounded = mul_add(x, 1.4426950408889634, kRounderTo32nds);
   const V n = rounded - kRounderTo32nds;
   const V r = mul_add(n, -kLn2Low<V>, mul_add(n, -kLn2High<V>, x));
-  return scale_by_table<kRow>(rounded, r, mul_add(short_exp_polynomial(r), r, 1), x,
+  return scale_by_table<kRow>(rounded, r, mul_add(polynomial<kShortExpFit>(r), r, 1), x,
                               V(kLogOfSmallestNormal<V>));
 }
 
@@ -48,7 +48,7 @@ MYOPS_INLINE V exp_without_overflow(V x) {
     return exp_by_table<0>(x);
   } else {
     const auto [exponent, r] = reduce_by_ln2(x);
-    const V near_one = mul_add(mul_add(exp_polynomial(r), r, 1), r, 1);
+    const V near_one = mul_add(mul_add(polynomial<kExpFit>(r), r, 1), r, 1);
     return select(x < kLogOfSmallestNormal<V>, V(0), V::from_bits(bits_of(near_one) + exponent));
   }
 }
@@ -66,7 +66,7 @@ MYOPS_INLINE V exp2(V x) {
   const V rounded = x + kRounder<V>;
   const V f = x - (rounded - kRounder<V>);
   const auto y =
-      bits_of(mul_add(exp2_polynomial(f), f, 1)) + (bits_of(rounded) << kMantissaBits<V>);
+      bits_of(mul_add(polynomial<kExp2Fit>(f), f, 1)) + (bits_of(rounded) << kMantissaBits<V>);
   return select(x < kExponentBias<V> + 1, select(x < 1 - kExponentBias<V>, V(0), V::from_bits(y)),
                 x + kInfinity);
 }
@@ -98,10 +98,10 @@ MYOPS_INLINE V bell(V z) {
   const V n = rounded - kShift;
   const V f = mul_add(squared, kToBase2, -n);
   if constexpr (kUsesTables<V>) {
-    return scale_by_table(rounded, f, short_exp2_polynomial(f), V(kLargest), squared);
+    return scale_by_table(rounded, f, polynomial<kShortExp2Fit>(f), V(kLargest), squared);
   } else {
     const auto y =
-        bits_of(mul_add(exp2_polynomial(f), f, 1)) + (bits_of(rounded) << kMantissaBits<V>);
+        bits_of(mul_add(polynomial<kExp2Fit>(f), f, 1)) + (bits_of(rounded) << kMantissaBits<V>);
     return at_least(n, select(kLargest < squared, V(0), V::from_bits(y)));
   }
 }
@@ -112,8 +112,8 @@ MYOPS_INLINE V scaled_expm1(V x) {
   const auto [exponent, r] = reduce_by_ln2<kExponentBias<V> + kScale>(x);
   const V power = V::from_bits(exponent);
   // The square of a float is often subnormal, which is slow.
-  const V near_zero =
-      kSingle<V> ? mul_add(exp_polynomial(r) * r, r, r) : mul_add(exp_polynomial(r), r * r, r);
+  const V near_zero = kSingle<V> ? mul_add(polynomial<kExpFit>(r) * r, r, r)
+                                 : mul_add(polynomial<kExpFit>(r), r * r, r);
   return mul_add(power, near_zero, power - 1.0 / (1 << -kScale));
 }
 
@@ -141,7 +141,7 @@ MYOPS_INLINE V tanh(V x) {
     const V half_u = V::from_bits(bits_of(rounded) << kMantissaBits<V>);
     const V r = mul_add(rounded - (kRounder<V> + 126), 0.34657359027997264, a);
     const V z = square_for_series(r);
-    const V q = mul_add(coth_polynomial(z), z, 1);
+    const V q = mul_add(polynomial<kCothFit>(z), z, 1);
     const V weight = half_u - 0.5, u = half_u + half_u;
     const V quotient = divide_by_moderate(mul_add(weight, q - r, r), mul_add(weight, q - r, q));
     return flip_sign(mul_add(u, quotient, 1 - u), sign_bit(x));

@@ -11,7 +11,7 @@ template <class V>
 MYOPS_INLINE V log1p_near_zero(V f) {
   const V s = f / (2 + f);
   const V z = square_for_series(s);
-  return mul_add(s, mul_add(z + z, atanh_polynomial(z), -f), f);
+  return mul_add(s, mul_add(z + z, polynomial<kAtanhFit>(z), -f), f);
 }
 
 // x = 2^n m, with m in [sqrt(1/2), sqrt(2)).

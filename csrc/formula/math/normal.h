@@ -16,7 +16,7 @@ MYOPS_INLINE V scaled_normal_tail(V a) {
   } else {
     const V bounded = at_most(a, 40);
     const V t = divide_by_moderate(bounded, bounded + 3);
-    const V smooth = mul_add(t, normal_tail_polynomial(t - 0.5), 0.5);
+    const V smooth = mul_add(t, polynomial<kNormalTailFit>(t - 0.5), 0.5);
     return mul_add(-t, smooth, smooth);
   }
 }
@@ -33,7 +33,7 @@ MYOPS_INLINE V erf(V x) {
   const V a = abs(x);
   const V z = square_for_series(a);
   const V outer = mul_add(-2 * exp_of_negative(-z), scaled_normal_tail(a * 1.4142135623730951), 1);
-  return flip_sign(select(a < 1, mul_add(a, erf_polynomial(z), a), outer), sign_bit(x));
+  return flip_sign(select(a < 1, mul_add(a, polynomial<kErfFit>(z), a), outer), sign_bit(x));
 }
 
 template <class V>
@@ -48,7 +48,7 @@ template <class V>
 MYOPS_INLINE V erfcx_of_positive(V a) {
   const V scaled = a * 1.4142135623730951;
   const V t = scaled / (scaled + 3);
-  const V near = mul_add(t, normal_tail_polynomial(t - 0.5), 0.5) * (6 / (scaled + 3));
+  const V near = mul_add(t, polynomial<kNormalTailFit>(t - 0.5), 0.5) * (6 / (scaled + 3));
   const V series = horner(-0.5 / (a * a), 1, 1, 3, 15, 105, 945, 10395, 135135, 2027025, 34459425,
                           654729075, 13749310575.0, 316234143225.0, 7905853580625.0);
   return select(a < 9, near, 0.5641895835477563 * series / a);

@@ -33,7 +33,7 @@ MYOPS_INLINE V wave_of_reducible(V x) {
       kCosine ? mul_add(x, kOneOverPi, 0.5) + kRounder<V> : mul_add(x, kOneOverPi, kRounder<V>);
   const V r = reduce_by_pi(x, kCosine ? (rounded - kRounder<V>)-0.5 : rounded - kRounder<V>);
   const V z = square_for_series(r);
-  const V y = flip_sign(mul_add(r, z * sin_polynomial(z), r),
+  const V y = flip_sign(mul_add(r, z * polynomial<kSinFit>(z), r),
                         bits_of(rounded) << (8 * sizeof(typename V::Element) - 1));
   // Rounding near a crest must not leave the function's range.
   return at_least(at_most(y, 1), -1);
@@ -94,7 +94,7 @@ MYOPS_INLINE V atan(V x) {
   const V a = abs(x);
   const V t = at_most(a, 1) / at_least(a, 1);
   const V z = square_for_series(t);
-  const V angle = mul_add(t, z * atan_polynomial(z), t);
+  const V angle = mul_add(t, z * polynomial<kAtanFit>(z), t);
   return flip_sign(select(1 < a, 1.5707963267948966 - angle, angle), sign_bit(x));
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <myops/layers/anti_aliased/filters.h>
-#include <myops/pointwise/cpu/run.h>
+#include <myops/pointwise/cpu/table.h>
 
 namespace myops::layers::anti_aliased {
 

@@ -9,7 +9,7 @@
 #include <myops/layers/anti_aliased/cpu.h>
 #include <myops/layers/layer.h>
 #include <myops/pointwise/autograd/evaluate.h>
-#include <myops/pointwise/cuda/partial_sums.h>
+#include <myops/pointwise/cuda/run.h>
 #include <myops/pointwise/execution/job.h>
 #include <torch/library.h>
 

@@ -1,7 +1,7 @@
 // The kernels for the Autograd key.
 #include <myops/pointwise/autograd/evaluate.h>
 #include <myops/pointwise/autograd/node.h>
-#include <myops/pointwise/dispatch/kernels.h>
+#include <myops/pointwise/dispatch/call.h>
 #include <myops/pointwise/schemas/internal.h>
 #include <torch/csrc/autograd/VariableTypeUtils.h>
 

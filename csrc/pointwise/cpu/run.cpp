@@ -1,6 +1,6 @@
-#include <myops/pointwise/cpu/run.h>
 #include <myops/pointwise/cpu/staging.h>
 #include <myops/pointwise/cpu/sums.h>
+#include <myops/pointwise/cpu/table.h>
 #include <myops/pointwise/cpu/tile_function.h>
 #include <myops/runtime/parallel.h>
 #include <myops/runtime/scratch.h>

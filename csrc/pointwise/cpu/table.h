@@ -1,4 +1,4 @@
-// The compiled CPU loops of one routine, for one instruction set.
+// The compiled CPU loops of one routine, for one instruction set, and how a plan is run with them.
 #pragma once
 
 #include <myops/pointwise/plan.h>
@@ -52,5 +52,17 @@ struct Loop {
 struct Loops {
   Loop for_type[kElementTypeCount];
 };
+
+class Schedules;
+
+// How a routine is computed: by a compiled loop or, if that is null, by the evaluator. The
+// evaluator repairs the results of both.
+struct Method {
+  const Loop* loop;
+  const Schedules* schedules;
+};
+
+// Carries out a plan of at least one element on torch's threads.
+void run(const Plan& plan, Method method);
 
 }  // namespace myops::pointwise::cpu

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <c10/util/ArrayRef.h>
-#include <myops/pointwise/cpu/run.h>
+#include <myops/pointwise/cpu/table.h>
 #include <myops/pointwise/evaluator/repair.h>
 
 #include <optional>

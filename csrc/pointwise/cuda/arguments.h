@@ -66,7 +66,7 @@ struct Sums {
     ElementType type;  // Of the totals.
     int64_t rows, columns;
     int64_t row_stride, column_stride;
-    int threads_per_row;  // A power of two.
+    int team_bits;  // The logarithm of how many threads share a row.
     int64_t end_block;
   } matrices[kMostMatrices];
 };

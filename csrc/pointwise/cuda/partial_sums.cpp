@@ -1,5 +1,5 @@
 #include <ATen/ops/from_blob.h>
-#include <myops/pointwise/cuda/partial_sums.h>
+#include <myops/pointwise/cuda/run.h>
 #include <myops/runtime/cuda/kernel.h>
 #include <myops/runtime/tensors.h>
 
@@ -9,17 +9,14 @@
 namespace myops::pointwise::cuda {
 namespace {
 
-constexpr int64_t kFewestTermsPerThread = 4;
+constexpr int64_t kFewestTermsPerThread = 16;
 constexpr int64_t kMostTermsPerThread = 512;
 
-int threads_per_row(int64_t rows, int64_t columns, bool along_rows) {
-  const auto power_above = [](int64_t n) {
-    return static_cast<int64_t>(std::bit_ceil<uint64_t>(n));
-  };
+int team_bits(int64_t rows, int64_t columns, bool along_rows) {
+  const auto bits_for = [](uint64_t count) { return static_cast<int>(std::bit_width(count - 1)); };
   // Across rows, eight threads read a whole sector of memory.
-  const int64_t most =
-      kThreadsPerBlock / (along_rows ? 1 : std::min<int64_t>(8, power_above(rows)));
-  return static_cast<int>(std::min(most, power_above(divide_up(columns, kFewestTermsPerThread))));
+  const int most = kBlockBits - (along_rows ? 0 : std::min(3, bits_for(rows)));
+  return std::min(most, bits_for(divide_up(columns, kFewestTermsPerThread)));
 }
 
 }  // namespace
@@ -41,7 +38,7 @@ void PartialSums::add(const Plan& plan, const int64_t* places, Operand& result) 
   result.keeps_columns = result.strides[0] != 0;
   if (!result.keeps_columns) matrix.row_stride = matrix.columns;
   if (result.keeps_columns) matrix.column_stride = matrix.rows;
-  matrix.threads_per_row = threads_per_row(matrix.rows, matrix.columns, matrix.column_stride == 1);
+  matrix.team_bits = team_bits(matrix.rows, matrix.columns, matrix.column_stride == 1);
 
   int64_t stride = matrix.column_stride;
   for (int axis = 0; axis < plan.rank; ++axis) {
@@ -72,7 +69,7 @@ void PartialSums::finish() const {
     count = 0;
   };
   for (auto [matrix, terms] : matrices_) {
-    if (matrix.columns > matrix.threads_per_row * kMostTermsPerThread) {  // Too long for one block.
+    if (matrix.columns > kMostTermsPerThread << matrix.team_bits) {  // Too long for one block.
       at::for_blob(matrix.totals, matrix.rows)
           .options(terms.options().dtype(scalar_type_of(matrix.type)))
           .target_device(device_)
@@ -80,7 +77,7 @@ void PartialSums::finish() const {
           .copy_(terms.sum(1));
       continue;
     }
-    matrix.end_block = blocks += divide_up(matrix.rows * matrix.threads_per_row, kThreadsPerBlock);
+    matrix.end_block = blocks += divide_up(matrix.rows << matrix.team_bits, kThreadsPerBlock);
     sums.matrices[count++] = matrix;
     if (count == Sums::kMostMatrices) launch();
   }

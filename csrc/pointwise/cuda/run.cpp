@@ -1,4 +1,3 @@
-#include <myops/pointwise/cuda/partial_sums.h>
 #include <myops/pointwise/cuda/run.h>
 
 namespace myops::pointwise::cuda {

@@ -1,6 +1,7 @@
 // Runs a plan on CUDA.
 #pragma once
 
+#include <ATen/core/Tensor.h>
 #include <c10/util/Synchronized.h>
 #include <myops/generator/loops.h>
 #include <myops/pointwise/cuda/arguments.h>
@@ -33,5 +34,22 @@ Grid arrange(const Plan& plan, Roles roles);
 
 // The plan has at least one element. It throws myops::cuda::Unavailable if there can be no kernel.
 void run(Plan& plan, const Kernels& kernels, c10::Device device);
+
+// The memory that a kernel's threads leave their sums in, and the launch that finishes them.
+class PartialSums {
+ public:
+  // Points each summed result of the plan at partial sums: `places[axis]` of them along each axis
+  // that it is summed over.
+  PartialSums(Plan& plan, const int64_t* places, c10::Device device);
+
+  void finish() const;
+
+ private:
+  void add(const Plan& plan, const int64_t* places, Operand& result);
+
+  ElementType storage_;
+  c10::Device device_;
+  c10::SmallVector<std::pair<Sums::Matrix, at::Tensor>, 4> matrices_;
+};
 
 }  // namespace myops::pointwise::cuda

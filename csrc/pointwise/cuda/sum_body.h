@@ -22,18 +22,20 @@ struct SumBody {
     if (index > 0) block -= sums.matrices[index - 1].end_block;
 
     // Neighbouring threads read neighbours.
-    const int team = matrix.threads_per_row;
-    const int rows = kThreadsPerBlock / team;
+    const int team = 1 << matrix.team_bits;
+    const int row_bits = kBlockBits - matrix.team_bits;
+    const int rows = 1 << row_bits;
     const bool along_rows = matrix.column_stride == 1;
-    const int member = along_rows ? thread % team : thread / rows;
-    const int64_t row = block * rows + (along_rows ? thread / team : thread % rows);
+    const int member = along_rows ? thread & (team - 1) : thread >> row_bits;
+    const int64_t row =
+        block * rows + (along_rows ? thread >> matrix.team_bits : thread & (rows - 1));
     if (row >= matrix.rows) return;
 
     T total = 0;
     if constexpr (kPhase == 0) {
       const T* term = static_cast<const T*>(matrix.terms) + row * matrix.row_stride +
                       member * matrix.column_stride;
-      const auto count = static_cast<int>(matrix.columns - member + team - 1) / team;
+      const auto count = static_cast<int>(matrix.columns - member + team - 1) >> matrix.team_bits;
       for (int i = 0; i < count; ++i, term += team * matrix.column_stride) total += *term;
       shared.sums[thread] = total;
     } else if (member == 0) {

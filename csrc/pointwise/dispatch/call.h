@@ -2,7 +2,7 @@
 #pragma once
 
 #include <c10/util/FunctionRef.h>
-#include <myops/pointwise/execution/pass.h>
+#include <myops/pointwise/execution/compute.h>
 #include <myops/pointwise/schemas/operator.h>
 
 namespace myops::pointwise {
@@ -31,5 +31,21 @@ at::Tensor call_functional(const OperatorCall& call, const torch::jit::Stack& st
 // Checks where a call is to write, and resizes an `out`. Returns whether a loop may write there
 // while it reads.
 bool prepare_destination(const OperatorCall& call);
+
+using torch::jit::Stack;
+
+// The boxed kernels that all public operators share.
+void target_kernel(Target target, const Overload& overload, Stack& stack);
+void autograd_kernel(const Overload& overload, c10::DispatchKeySet keys, Stack& stack);
+
+// Of the forms that write. Both call the functional form; the second is for vmap.
+void functionalize_kernel(const Overload& overload, c10::DispatchKeySet keys, Stack& stack);
+void copying_kernel(const Overload& overload, c10::DispatchKeySet keys, Stack& stack);
+
+// Of myops::_evaluate.
+void evaluate_kernel(Target target, Stack& stack);
+void evaluate_autograd_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                              Stack* stack);
+void evaluate_batched_kernel(const c10::OperatorHandle& op, Stack* stack);
 
 }  // namespace myops::pointwise

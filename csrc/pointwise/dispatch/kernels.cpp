@@ -1,6 +1,6 @@
 #include <ATen/LegacyVmapTransforms.h>
 #include <myops/pointwise/autograd/evaluate.h>
-#include <myops/pointwise/dispatch/kernels.h>
+#include <myops/pointwise/dispatch/call.h>
 #include <myops/pointwise/schemas/internal.h>
 #include <myops/runtime/destination.h>
 

@@ -1,5 +1,5 @@
 #include <myops/pointwise/dispatch/boxed.h>
-#include <myops/pointwise/dispatch/kernels.h>
+#include <myops/pointwise/dispatch/call.h>
 #include <myops/pointwise/dispatch/registration.h>
 #include <myops/runtime/destination.h>
 

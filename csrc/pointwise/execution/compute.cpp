@@ -1,7 +1,6 @@
 #include <ATen/ops/empty_strided.h>
 #include <ATen/ops/scalar_tensor.h>
 #include <myops/pointwise/execution/compute.h>
-#include <myops/pointwise/execution/decompose.h>
 #include <myops/pointwise/execution/job.h>
 
 namespace myops::pointwise {
@@ -46,9 +45,8 @@ at::Tensor make_result(const Pass& pass, int result, const Layout<Size>& layout,
   return argument.new_empty_symint(argument.sym_sizes(), at::device(device).dtype(type));
 }
 
-// Each of `results` is either written, or replaced by a tensor of the same strides.
 void fill(Target target, const Pass& pass, const Layout<int64_t>& layout, c10::Device device,
-          Tensors& results, c10::function_ref<bool(int)> may_replace) {
+          const Tensors& results) {
   if (c10::multiply_integers(layout.sizes) == 0) {
     for (const at::Tensor& result : results) {
       if (result.numel() > 0) result.zero_();  // A sum of nothing.
@@ -58,15 +56,8 @@ void fill(Target target, const Pass& pass, const Layout<int64_t>& layout, c10::D
   if (is_supported_float(pass.dtype) &&
       run_fused(pass, layout, results, device, target == Target::cuda))
     return;
-  Tensors computed = decompose_unsummed(without_copies(pass, device), device);
-  for (int r = 0; r < std::ssize(results); ++r) {
-    computed[r] = summed_as_result(pass, r, computed[r]).to(results[r].scalar_type());
-    if (may_replace(r) && computed[r].strides() == results[r].strides()) {
-      results[r] = computed[r];
-    } else if (!computed[r].is_same(results[r])) {
-      results[r].copy_(computed[r]);
-    }
-  }
+  const Tensors computed = decompose(without_copies(pass, device), device);
+  for (int r = 0; r < std::ssize(results); ++r) results[r].copy_(computed[r]);
 }
 
 }  // namespace
@@ -109,7 +100,7 @@ Tensors compute(Target target, const Pass& pass, at::TensorList into) {
                              into[r].device() == device && (!summed || into[r].is_contiguous());
       results.push_back(is_direct ? into[r] : make_result(pass, r, layout, device, type));
     }
-    fill(target, pass, layout, device, results, [&](int r) { return !is_given(r); });
+    fill(target, pass, layout, device, results);
   }
   for (int r = 0; r < count; ++r) {
     if (is_given(r)) {

@@ -4,7 +4,7 @@
 #include <ATen/ops/where.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <myops/formula/repair.h>
-#include <myops/pointwise/execution/decompose.h>
+#include <myops/pointwise/execution/compute.h>
 #include <myops/pointwise/execution/layout.h>
 
 namespace myops::pointwise {
@@ -138,8 +138,6 @@ at::Tensor with_gradient(const Pass& pass, int result, const at::Tensor& value,
   return sum;
 }
 
-}  // namespace
-
 at::Tensor summed_as_result(const Pass& pass, int result, at::Tensor values) {
   if (const int spec = pass.result_specs[result]; spec >= 0) {
     // at::sum_to ends in a view, which functionalised devices do not allow inside a kernel.
@@ -154,7 +152,9 @@ at::Tensor summed_as_result(const Pass& pass, int result, at::Tensor values) {
   return values;
 }
 
-Tensors decompose_unsummed(const Pass& pass, c10::Device device) {
+}  // namespace
+
+Tensors decompose(const Pass& pass, c10::Device device) {
   const auto shape = broadcast_shape<c10::SymInt>(pass);
   const auto options = at::TensorOptions(device).dtype(pass.computed_type());
   const Routine& routine = *pass.routine;
@@ -169,14 +169,7 @@ Tensors decompose_unsummed(const Pass& pass, c10::Device device) {
     }
     // A formula may ignore an argument. Functionalised devices allow no view here.
     if (!has_shape(result, shape)) result = result.mul(result.new_ones_symint(shape));
-  }
-  return results;
-}
-
-Tensors decompose(const Pass& pass, c10::Device device) {
-  Tensors results = decompose_unsummed(pass, device);
-  for (int r = 0; r < std::ssize(results); ++r) {
-    results[r] = summed_as_result(pass, r, results[r]).to(pass.type_of_result(r));
+    result = summed_as_result(pass, r, result);
   }
   return results;
 }

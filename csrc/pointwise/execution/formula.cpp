@@ -5,6 +5,7 @@
 #include <myops/pointwise/execution/formula.h>
 
 #include <atomic>
+#include <charconv>
 #include <set>
 
 void myops::formula::refuse_value(const std::string& message) { TORCH_CHECK_VALUE(false, message); }
@@ -22,6 +23,27 @@ constexpr size_t kKeptTexts = 128;
 [[noreturn]] void fail_as_redefined(std::string_view op) {
   TORCH_CHECK(false, "myops: this graph was recorded with a formula of ", op,
               " that has since been redefined. Run the forward pass again");
+}
+
+std::vector<Constraint> parse_domain(std::string_view domain, const formula::Signature& signature) {
+  std::vector<Constraint> constraints;
+  while (!domain.empty()) {
+    std::string_view clause = formula::take_until(domain, ',');
+    const int position = signature.position_of(formula::take_until(clause, ' '));
+    const std::string text(clause);
+    const std::string_view relation = formula::take_until(clause, ' ');
+    const bool unequal = relation == "!=";
+    const bool less = unequal || relation == "<" || relation == "<=";
+    const bool greater = unequal || relation == ">" || relation == ">=";
+    double limit = 0;
+    const auto parsed = std::from_chars(clause.begin(), clause.end(), limit);
+    TORCH_CHECK_VALUE(position >= signature.inputs && (less || greater) && parsed.ec == std::errc{},
+                      "myops: the domain of ", signature.name,
+                      " must compare parameters with numbers, as in 'sigma > 0, shift != 0'");
+    constraints.push_back(
+        {position, limit, less, !unequal && relation.ends_with('='), greater, text});
+  }
+  return constraints;
 }
 
 std::string version_of(const formula::Description& description) {
@@ -95,7 +117,7 @@ FormulaPointer Formula::define(const std::string& op, const Definition& definiti
   const auto read = [&](const FormulaDefinition& part, bool is_slope) {
     std::shared_ptr<Formula> made(
         new Formula(op, formula::parse(part.text), &definition, is_slope));
-    made->domain = Constraint::parse(part.domain, made->signature);
+    made->domain = parse_domain(part.domain, made->signature);
     return made;
   };
   std::shared_ptr<Formula> formula = read(definition.formula, /*is_slope=*/false);

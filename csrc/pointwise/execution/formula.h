@@ -1,10 +1,22 @@
 // A formula at run time: its graph, its compiled loops if it has any, and its name.
 #pragma once
 
-#include <myops/pointwise/execution/domain.h>
 #include <myops/pointwise/execution/routine.h>
 
 namespace myops::pointwise {
+
+// One clause of what parameters given as numbers must satisfy, as in "sigma > 0, shift != 0".
+struct Constraint {
+  [[nodiscard]] bool admits(double value) const {
+    if (value == limit) return admits_equal;
+    return value < limit ? admits_less : admits_greater;
+  }
+
+  int position;
+  double limit;
+  bool admits_less, admits_equal, admits_greater;
+  std::string text;  // "> 0"
+};
 
 // A name keeps its current formula alive, and so does a pass, an autograd node or a Python object.
 using FormulaPointer = std::shared_ptr<const Formula>;

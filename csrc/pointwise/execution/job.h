@@ -1,7 +1,7 @@
 // Gathers a pass's tensors into a Plan, and runs it with a compiled loop or the evaluator.
 #pragma once
 
-#include <myops/pointwise/cpu/run.h>
+#include <myops/pointwise/cpu/table.h>
 #include <myops/pointwise/execution/layout.h>
 
 namespace myops::pointwise {

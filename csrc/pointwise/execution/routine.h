@@ -3,7 +3,7 @@
 
 #include <myops/formula/lineage.h>
 #include <myops/formula/lower.h>
-#include <myops/pointwise/cpu/run.h>
+#include <myops/pointwise/cpu/table.h>
 #include <myops/pointwise/cuda/run.h>
 #include <myops/pointwise/definition.h>
 #include <myops/pointwise/evaluator/schedule.h>

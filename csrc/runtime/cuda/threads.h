@@ -10,7 +10,8 @@
 
 namespace myops {
 
-inline constexpr int kThreadsPerBlock = 256;
+inline constexpr int kBlockBits = 8;
+inline constexpr int kThreadsPerBlock = 1 << kBlockBits;
 inline constexpr int kWarp = 32;
 
 // Arguments as Kernel::launch lays them out, for a host that does not know `kCount`.

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.graph import get_gradient_edge
 
 from myops._compare import Outcome, find_difference
 from myops._fusion.example import Example
@@ -62,32 +61,29 @@ def try_out(piece: Piece, recipe: Recipe) -> tuple[Recipe, Kept]:
     if recipe.operations <= len(recipe.is_wide):
         raise FormulaError("it is already one pass over memory")
     examples: list[Example] = []
-    edges: list[Any] = []  # They are taken now, since the piece may write to its input.
+    theirs: list[Any] = []
 
-    def draw(example: Example) -> Any:
-        seed = torch.Generator("cpu").manual_seed(len(examples))
-        examples.append(example)
-        value = 0.75 if example.role == "number" else example.draw(seed)
-        if isinstance(value, Tensor) and value.requires_grad:
-            with aten.untraced():
-                edges.append(get_gradient_edge(value))
-        return value
+    def draw(place: int, example: Example) -> Any:
+        seed = torch.Generator("cpu").manual_seed(place)
+        return 0.75 if example.role == "number" else example.draw(seed)
 
     def draw_for_eager(example: Example) -> Any:
-        theirs.append(draw(example))
+        theirs.append(draw(len(examples), example))
+        examples.append(example)
         return theirs[-1]
 
     with aten.plain_cpu_autograd():
-        theirs: list[Any] = []
         expected, kept_by_eager = _keeping(lambda: piece(draw_for_eager))
-        of_eager, wanted, examples, edges = Outcome(expected, edges), examples, [], []
-        given = list(map(draw, wanted))
+        given = [draw(*pair) for pair in enumerate(examples)]
         results, kept_by_fused = _keeping(lambda: FusedCall(recipe)(given))
+        leaves = [
+            [x for x in each if getattr(x, "requires_grad", False)] for each in (given, theirs)
+        ]
         slack = max(1e-3, 8 * torch.finfo(recipe.dtype).eps ** 0.5)  # Eager rounds each step.
         if (
             results is None
             or list(map(_facts_of, results)) != list(map(_facts_of, expected))
-            or find_difference(Outcome(results, edges), of_eager, slack)
+            or find_difference(Outcome(results, leaves[0]), Outcome(expected, leaves[1]), slack)
         ):
             raise FormulaError(
                 "its formula gives other values, gradients, types or strides on a probe"

@@ -71,7 +71,7 @@ def _traced(
         return result
 
     try:
-        results = trace(call, list(types.values()), [], (2, 3), dtype)
+        result = trace(call, list(types.values()), [], (2, 3), dtype)
     except (FormulaError, RuntimeError, TypeError):  # Forward mode takes it.
         return None
-    return finish(unnamed_signature("step", len(types), len(types)), results)
+    return finish(unnamed_signature("step", len(types), len(types)), [result])

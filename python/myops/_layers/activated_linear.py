@@ -9,7 +9,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from myops._layers.shared import LinearState, activate, checked_activation, operator_of, with_inputs
+from myops._layers.shared import (
+    LinearState,
+    activate,
+    checked_activation,
+    layer_function,
+    with_inputs,
+)
 from myops._module import Activation, Device, fill
 from myops._torch.modes import must_be_called
 
@@ -21,16 +27,7 @@ def activated_linear(
 
     F.linear(op(...).flatten(-feature_dims), weight, bias)
     """
-    operator = operator_of(op, "activated_linear")
-
-    def call(*args: Any, **kwargs: Any) -> Tensor:
-        tensors, numbers = operator.listed(args, kwargs)
-        result: Tensor = torch.ops.myops.activated_linear.default(
-            operator.qualified, tensors, numbers, weight, bias, feature_dims
-        )
-        return result
-
-    return call
+    return layer_function("activated_linear", op, weight, bias, feature_dims)
 
 
 class ActivatedLinear(LinearState):

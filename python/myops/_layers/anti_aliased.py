@@ -1,12 +1,11 @@
 """BigVGAN's layer: a formula applied at twice the sampling rate."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from myops._layers.shared import activate, checked_activation, operator_of, with_inputs
+from myops._layers.shared import activate, checked_activation, layer_function, with_inputs
 from myops._module import Activation
 from myops._torch.modes import must_be_called
 
@@ -19,16 +18,7 @@ def anti_aliased(
     It upsamples them by two, applies `op`, low-passes and downsamples. The edges are replicated,
     and each filter defaults to BigVGAN's 12-tap Kaiser-windowed sinc.
     """
-    operator = operator_of(op, "anti_aliased")
-
-    def call(*args: Any, **kwargs: Any) -> Tensor:
-        tensors, numbers = operator.listed(args, kwargs)
-        result: Tensor = torch.ops.myops.anti_aliased.default(
-            operator.qualified, tensors, numbers, up_filter, down_filter
-        )
-        return result
-
-    return call
+    return layer_function("anti_aliased", op, up_filter, down_filter)
 
 
 class AntiAliased(torch.nn.Module):

@@ -1,6 +1,7 @@
 """What the layers need of an operator's function and of its module."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,6 +19,14 @@ def operator_of(function: Any, layer: str) -> Operator:
             f"myops.define, but got {function!r}"
         )
     return operator
+
+
+def layer_function(layer: str, op: Any, *options: Any) -> Callable[..., Tensor]:
+    """A function of `op`'s arguments, which calls the layer's operator."""
+    operator, overload = operator_of(op, layer), getattr(torch.ops.myops, layer).default
+    return lambda *args, **kwargs: overload(
+        operator.qualified, *operator.listed(args, kwargs), *options
+    )
 
 
 def checked_activation(module: Any, layer: str) -> Activation:

@@ -1,11 +1,14 @@
-"""Keeps a private name that has moved from breaking more than the feature that needs it."""
+"""Sets a feature up once torch has imported its part. A name that has moved costs only that one."""
 
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from types import ModuleType
 
 import torch
-
-from myops._torch.post_import import after_import
 
 LOST: set[str] = set()
 
@@ -22,5 +25,40 @@ def attempt(feature: str, set_up: Callable[[], object]) -> None:
         )
 
 
+class _Watcher(importlib.abc.MetaPathFinder):
+    def __init__(self) -> None:
+        self.waiting: dict[str, list[Callable[[], None]]] = {}
+        self._searching: set[str] = set()
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name not in self.waiting or name in self._searching:
+            return None
+        self._searching.add(name)
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._searching.remove(name)
+        if spec is None or spec.loader is None:
+            return spec
+        execute = spec.loader.exec_module
+
+        def execute_and_notify(module: ModuleType) -> None:
+            execute(module)
+            for callback in self.waiting.pop(module.__name__, []):
+                callback()
+
+        spec.loader.exec_module = execute_and_notify  # type: ignore[method-assign]
+        return spec
+
+
+_WATCHER = _Watcher()
+sys.meta_path.insert(0, _WATCHER)
+
+
 def once_imported(module: str, feature: str, set_up: Callable[[], object]) -> None:
-    after_import(module, lambda: attempt(feature, set_up))
+    if module in sys.modules:
+        attempt(feature, set_up)
+    else:
+        _WATCHER.waiting.setdefault(module, []).append(lambda: attempt(feature, set_up))

@@ -38,12 +38,8 @@ def origin_of(error: BaseException) -> Place | None:
 class FormulaError(ValueError):
     """A function that cannot be turned into an operator."""
 
-    reason = ""  # The message, without the advice and the place.
-
 
 def refusal(reason: str, advice: str, place: Place | None = None) -> FormulaError:
     path, line = place or here() or ("<unknown>", 0)
     source = linecache.getline(path, line).strip()
-    error = FormulaError(f"{reason}. {advice}\n  {path}:{line}" + (f": {source}" if source else ""))
-    error.reason = reason
-    return error
+    return FormulaError(f"{reason}. {advice}\n  {path}:{line}" + (f": {source}" if source else ""))

@@ -89,15 +89,11 @@ def trace_formula(
 ) -> tuple[Node, Shape]:
     """The formula's result, and a shape that its function accepts."""
 
-    def one_value(arguments: list[Tensor]) -> object:
-        result = call(arguments)
-        return tuple(result) if isinstance(result, list) else result
-
     def run(shapes: Sequence[Shape], dtype: torch.dtype = torch.float64) -> tuple[Node, Shape]:
         errors = []
         for shape in shapes:
             try:
-                return trace(one_value, [dtype] * inputs, parameters, shape, dtype)[0], shape
+                return trace(call, [dtype] * inputs, parameters, shape, dtype), shape
             except FormulaError:
                 raise
             except Exception as error:

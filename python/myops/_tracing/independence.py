@@ -1,6 +1,5 @@
 """Checks that a function's steps do not depend on what it asks of a tensor, other than its type."""
 
-import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from myops._tracing.errors import Place, refusal
 from myops._tracing.finish import finish
 from myops._tracing.formula import Differ, Shape, merge_equal
 from myops._tracing.graph import Node, unnamed_signature
-from myops._tracing.sizes import ComputesWithSize, SizeWatcher, refusal_of_size
+from myops._tracing.sizes import SizeWatcher, refusal_of_size
 from myops._tracing.trace import trace
 
 _OF_SHAPE = {"shape", "size", "numel", "nelement", "__len__", "dim", "ndim", "ndimension"}
@@ -67,7 +66,7 @@ def check_independence(
             with mode:
                 return call(arguments)
 
-        return trace(watched, [torch.float64] * inputs, parameters, on, torch.float64)[0]
+        return trace(watched, [torch.float64] * inputs, parameters, on, torch.float64)
 
     def difference(on: Shape, mode: TorchFunctionMode) -> tuple[Node, Place | None] | None:
         try:
@@ -90,9 +89,7 @@ def check_independence(
 
     usual = run(shape, questions := _Questions())
     if questions.reads_shape:
-        comparisons = SizeWatcher()
-        with contextlib.suppress(ComputesWithSize):
-            run(shape, comparisons)
+        run(shape, comparisons := SizeWatcher())
         trials = [(shape, SizeWatcher(i + 1)) for i in range(comparisons.count)]
         for trial in [*trials, *((far, _Questions()) for far in _far_shapes(shape))]:
             if found := difference(*trial):

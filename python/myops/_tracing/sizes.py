@@ -8,15 +8,7 @@ from torch.overrides import TorchFunctionMode
 
 from myops._tracing.errors import FormulaError, Place, refusal
 
-_READERS = {"size", "numel", "nelement", "stride", "__len__"}
-
-
-class ComputesWithSize(FormulaError):
-    """That may still be only for a reshape."""
-
-
-def _refuse(*_: object) -> Any:
-    raise ComputesWithSize("it depends on its input's size")
+_READERS = {"size", "numel", "nelement", "stride"}
 
 
 def refusal_of_size(place: Place | None = None) -> FormulaError:
@@ -41,20 +33,14 @@ class _Size(int):
     watcher: "SizeWatcher"
 
     def __mul__(self, other: Any) -> Any:
-        if not isinstance(other, int) or not other > 0:
-            _refuse()
-        return self.watcher.variable(int.__mul__(self, other))
+        product = int(self) * other
+        return self.watcher.watched(product) if isinstance(other, int) else product
 
     __rmul__ = __mul__
 
 
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
     setattr(_Size, f"__{_name}__", _comparison(f"__{_name}__"))
-for _name in ("add", "sub", "truediv", "floordiv", "mod", "divmod", "pow", "and", "rshift"):
-    setattr(_Size, f"__{_name}__", _refuse)
-    setattr(_Size, f"__r{_name}__", _refuse)
-for _name in ("float", "int", "neg", "hash"):
-    setattr(_Size, f"__{_name}__", _refuse)
 
 
 class SizeWatcher(TorchFunctionMode):
@@ -71,21 +57,18 @@ class SizeWatcher(TorchFunctionMode):
         name = getattr(function, "__name__", "")
         if not isinstance(result, torch.Size) and name not in _READERS:
             return result
-        if name == "__len__" and result > 1:
-            _refuse()  # len() would make a plain number of it.
         if isinstance(result, int):
-            return self._watched(result)
-        return type(result)(map(self._watched, result))
+            return self.watched(result)
+        return type(result)(map(self.watched, result))
 
     def decide(self, answer: bool) -> bool:
         """For a comparison that the real sizes may answer otherwise."""
         self.count += 1
         return answer != (self.count == self.reversed_one)
 
-    def variable(self, number: int) -> int:
+    def watched(self, number: int) -> int:
+        if number <= 1:
+            return number
         size = _Size(number)
         size.watcher = self
         return size
-
-    def _watched(self, size: int) -> int:
-        return size if size <= 1 else self.variable(size)

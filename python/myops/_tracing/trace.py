@@ -42,6 +42,9 @@ class CallTracer(TorchFunctionMode):
         self, function: Any, _types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
+        if any(tensor.is_cuda for tensor in aten.tensors_in((args, kwargs))):
+            with aten.untraced():  # A captured constant joins the samples.
+                args, kwargs = aten.map_tensors(Tensor.cpu, (args, kwargs))
         name = getattr(function, "__name__", "a call")
         self.samples.graph.place = here()
         self.backwards.catch_up()
@@ -125,12 +128,12 @@ def trace(
     parameters: Sequence[float],
     shape: Sequence[int],
     dtype: torch.dtype,
-) -> list[Node]:
+) -> Node:
     """`call` takes the inputs, which have these types and one shape, and then the parameters, which
-    are 0-dim. It returns a tensor or a list of them. `dtype` is the type of the formula.
+    are 0-dim. `dtype` is the type of the formula.
     """
 
-    def attempt(watch_parameters: bool) -> list[Node]:
+    def attempt(watch_parameters: bool) -> Node:
         operators = OperatorTracer(Samples(Graph()), dtype, watch_parameters)
         positions = torch.arange(math.prod(shape)).view(tuple(shape))
         arguments = [torch.full(tuple(shape), 0.75).to(own) for own in inputs]
@@ -145,8 +148,7 @@ def trace(
             operators.samples.add(sample, node, positions if is_input else None)
         with operators:
             returned = CallTracer(operators).run(lambda: call(arguments))
-        results = returned if isinstance(returned, list) else [returned]
-        return [node_of_result(operators.samples, result, positions) for result in results]
+        return node_of_result(operators.samples, returned, positions)
 
     with aten.plain_cpu_autograd():
         rules.slopes_at_kinks()
