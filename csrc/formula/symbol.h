@@ -16,7 +16,7 @@ struct Step {
   int primitive = 0;           // A row of the table of primitives.
   // It belongs to a formula with `zero_absorbs`, or to a derivative of one. See repair.h.
   bool zero_absorbs = false;
-  // Compiled loops may multiply by the divisor's reciprocal. A formula's text leaves this out.
+  // Compiled loops may multiply by the divisor's reciprocal.
   bool is_quick = false;
 };
 

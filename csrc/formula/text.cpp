@@ -11,6 +11,7 @@ namespace {
 constexpr std::string_view kFormat = "myops formula ";
 constexpr std::string_view kVersion = "1";
 constexpr std::string_view kAbsorbing = "absorbing ";
+constexpr std::string_view kQuickDivide = "quick_divide";
 
 #define MYOPS_NAME(name, ...) #name,
 constexpr std::string_view kPrimitiveNames[] = {MYOPS_FOR_EACH_PRIMITIVE(MYOPS_NAME)};
@@ -82,9 +83,10 @@ class Parser {
   }
 
   Step read_step(std::string_view word) {
-    const std::optional<Step> named = step_named(word);
+    const std::optional<Step> named = step_named(word == kQuickDivide ? "divide" : word);
     require(named.has_value(), "there is no such operation");
     Step step = named.value_or(Step{});
+    step.is_quick = word == kQuickDivide;
     if (step.operation == Operation::constant) step.value = read_number<double>();
     if (std::isnan(step.value)) step.value = math::kNaN;
     if (step.operation == Operation::argument) {
@@ -151,7 +153,7 @@ std::string to_text(const Description& formula) {
   if (all_absorb) text += "zero_absorbs\n";
   for (const Step& step : formula.graph.steps()) {
     if (step.zero_absorbs && !all_absorb) text += kAbsorbing;
-    text += name_of(step);
+    text += step.is_quick ? kQuickDivide : name_of(step);
     if (step.operation == Operation::argument || step.operation == Operation::constant) {
       text += ' ' + to_text(step.value);
     }

@@ -117,6 +117,19 @@ def test_nvrtc_gives_the_prebuilt_kernels_bits(device, name, shape, dtype):
     assert all(map(torch.equal, ours, with_gradients(getattr(myops, name), x, a, b)))
 
 
+def test_the_catalogue_needs_no_nvrtc_if_it_is_prebuilt(device, tmp_path):
+    if not _C.built_with_cuda():
+        pytest.skip("this build has no prebuilt kernels")
+    script = f"""
+import torch, myops
+for name, inputs, numbers in {[(op.name, op.inputs, op.numbers) for op in CATALOGUE]}:
+    x = torch.ones(64).bfloat16().cuda().requires_grad_()
+    getattr(myops, name)(*[x] * inputs, *numbers).backward(x.detach())
+"""
+    run(sys.executable, "-c", script, env=os.environ | {"MYOPS_CACHE_DIR": str(tmp_path)})
+    assert not list(tmp_path.glob("*/*"))
+
+
 def test_arithmetic_is_ieee(device):
     a = torch.rand(1000, device=device)
     assert defined(lambda a, b: torch.sqrt(a * a - b * b))(a, a).eq(0).all()

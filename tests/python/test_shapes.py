@@ -79,6 +79,7 @@ def test_expanded_inputs_and_gradients(op, backend):
         check_against_reference(op, arguments, torch.randn(shape, device=backend).expand(9, 70))
 
 
+@pytest.mark.filterwarnings("ignore:.*more than 10 axes")
 def test_more_axes_than_a_kernel_takes(op, device):
     arguments = op.sample([2] * 12, device=device, parameter_shape=[2, 1] * 6)
     reversed_gradient = torch.randn([2] * 12, device=device).permute(*range(11, -1, -1))
