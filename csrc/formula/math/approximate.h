@@ -47,13 +47,13 @@ template <class V>
 MYOPS_INLINE V divide_by_shared(V a, V b) {
 #ifdef __CUDA_ARCH__
   if constexpr (kSingle<V>) {
-    const auto is_moderate = [](V x) { return (0x1p-50 < abs(x)) & (abs(x) < 0x1p50); };
     const V estimate = on_registers<ApproximateReciprocal>(b);
     const V reciprocal = mul_add(estimate, mul_add(-b, estimate, 1), estimate);
-    const V quotient = a * reciprocal;
-    if (!any(~(is_moderate(a) & is_moderate(b)))) [[likely]] {
-      return mul_add(mul_add(-b, quotient, a), reciprocal, quotient);
-    }
+    const V quotient = mul_add(mul_add(-b, a * reciprocal, a), reciprocal, a * reciprocal);
+    // Above this nothing has underflowed. An overflow gives NaN, which is above nothing.
+    const V least = select((0x1p-48 < abs(b)) & (abs(b) < 0x1p48), V(0x1p-48), V(kInfinity));
+    if (!any(~(least < abs(quotient)))) [[likely]]
+      return quotient;
   }
 #endif
   return a / b;

@@ -26,6 +26,12 @@ MYOPS_INLINE V reduce_by_pi(V x, V turns) {
   }
 }
 
+#ifdef __CUDA_ARCH__
+struct Saturated {  // Clamping to [0, 1] costs nothing there, but turns NaN into 0.
+  MYOPS_INLINE static float of(float x) { return __saturatef(x); }
+};
+#endif
+
 template <bool kCosine, class V>
 MYOPS_INLINE V wave_of_reducible(V x) {
   constexpr double kOneOverPi = 0.3183098861837907;
@@ -33,10 +39,16 @@ MYOPS_INLINE V wave_of_reducible(V x) {
       kCosine ? mul_add(x, kOneOverPi, 0.5) + kRounder<V> : mul_add(x, kOneOverPi, kRounder<V>);
   const V r = reduce_by_pi(x, kCosine ? (rounded - kRounder<V>)-0.5 : rounded - kRounder<V>);
   const V z = square_for_series(r);
-  const V y = flip_sign(mul_add(r, z * polynomial<kSinFit>(z), r),
-                        bits_of(rounded) << (8 * sizeof(typename V::Element) - 1));
+  const V series = z * polynomial<kSinFit>(z);
+  const auto is_odd = bits_of(rounded) << (8 * sizeof(typename V::Element) - 1);
   // Rounding near a crest must not leave the function's range.
-  return at_least(at_most(y, 1), -1);
+#ifdef __CUDA_ARCH__
+  if constexpr (kSingle<V>) {
+    const V size = on_registers<Saturated>(mul_add(abs(r), series, abs(r)));
+    return flip_sign(size, sign_bit(V::from_bits(bits_of(r) + is_odd)));
+  }
+#endif
+  return at_least(at_most(flip_sign(mul_add(r, series, r), is_odd), 1), -1);
 }
 
 template <bool kCosine, class V>
@@ -67,15 +79,19 @@ MYOPS_INLINE V with_huge_angles(V x, V y) {
     return {with_huge_angles<kCosine>(x.low, y.low), with_huge_angles<kCosine>(x.high, y.high)};
   } else
 #endif
-    return select(kLargestReducible<V> < abs(x), wave_of_huge<kCosine>(x), y);
+    return select(abs(x) <= kLargestReducible<V>, y, wave_of_huge<kCosine>(x));
 }
 
 template <bool kCosine, class V>
 MYOPS_INLINE V wave(V x) {
   V y = wave_of_reducible<kCosine>(x);
-  if (any(kLargestReducible<V> < abs(x))) [[unlikely]] {
+#ifdef __CUDA_ARCH__
+  const auto is_huge = ~(abs(x) <= kLargestReducible<V>);
+#else
+  const auto is_huge = kLargestReducible<V> < abs(x);
+#endif
+  if (any(is_huge)) [[unlikely]]
     y = with_huge_angles<kCosine>(x, y);
-  }
   return y;
 }
 
