@@ -43,7 +43,8 @@ def _case(
     if inductor and way == "convert":  # It shows what there is to win.
         bare = models["no activation"] = copy.deepcopy(eager)
         for module, ours in zip(bare.modules(), models[OURS].modules(), strict=True):
-            if type(module) is not type(ours):
+            is_activation = all(parameter.dim() < 2 for parameter in module.parameters())
+            if type(module) is not type(ours) and is_activation:
                 module.forward = lambda x: x
     return Case(
         f"{name}, {way}",

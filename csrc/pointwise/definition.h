@@ -28,7 +28,7 @@ struct CompiledRoutine {
 
 // The tag changes with the layout of this or of anything that a loop reads, so that a library built
 // for another cannot register.
-struct [[gnu::abi_tag("v4")]] Definition {
+struct [[gnu::abi_tag("v5")]] Definition {
   FormulaDefinition formula;
   FormulaDefinition slope;
   const char* builtin;

@@ -159,9 +159,9 @@ void for_each_operator(const py::function& callback) {
   }
 }
 
-py::bytes cache_folder_for(const std::string& home) {
+py::bytes cache_folder_as_bytes() {
   try {
-    return cache_folder(home.c_str()).string();
+    return cache_folder().string();
   } catch (const std::system_error& error) {
     const auto reason = py::bytes(error.what()).attr("decode")("utf-8", "replace");
     PyErr_SetObject(PyExc_OSError, py::make_tuple(error.code().value(), reason).ptr());
@@ -176,7 +176,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("cpu_capability", torch::wrap_pybind_function(myops::cpu_capability));
   module.def("cap_cpu_capability", torch::wrap_pybind_function(myops::cap_cpu_capability));
   module.def("built_with_cuda", myops::built_with_cuda);
-  module.def("cache_folder", myops::cache_folder_for);
+  module.def("cache_folder", myops::cache_folder_as_bytes);
   module.def("formula_keys", myops::pointwise::formula_keys);
   myops::bind_formulas(module);
   module.def("overloads_of", torch::wrap_pybind_function(myops::overloads_of));

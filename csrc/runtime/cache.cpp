@@ -1,6 +1,7 @@
 #include <c10/util/StringUtil.h>
 #include <c10/util/hash.h>
 #include <myops/runtime/cache.h>
+#include <pwd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,7 +12,7 @@ namespace myops {
 
 namespace fs = std::filesystem;
 
-fs::path cache_folder(const char* home) {
+fs::path cache_folder() {
   const auto variable = [](const char* name, const std::string& otherwise) {
     const char* value = std::getenv(name);
     return value != nullptr && *value != '\0' ? value : otherwise;
@@ -20,10 +21,16 @@ fs::path cache_folder(const char* home) {
     throw std::system_error(std::make_error_code(code), c10::str("myops: ", words...));
   };
   std::string root = variable("MYOPS_CACHE_DIR", variable("XDG_CACHE_HOME", "~/.cache") + "/myops");
-  if (home != nullptr && (root + '/').starts_with("~/")) root.replace(0, 1, home);
   if (root.starts_with('~')) {
-    refuse(std::errc::no_such_file_or_directory,
-           "there is no home for a cache. Set MYOPS_CACHE_DIR");
+    const std::string user = root.substr(1, root.find('/') - 1);
+    const passwd* entry = user.empty() ? getpwuid(getuid()) : getpwnam(user.c_str());
+    const std::string listed = entry != nullptr ? entry->pw_dir : "";
+    const std::string home = user.empty() ? variable("HOME", listed) : listed;
+    if (home.empty()) {
+      refuse(std::errc::no_such_file_or_directory,
+             "there is no home for a cache. Set MYOPS_CACHE_DIR to a full path");
+    }
+    root.replace(0, user.size() + 1, home);
   }
   fs::create_directories(root);
   fs::path folder = fs::canonical(root) / c10::str("user-", getuid());
@@ -44,7 +51,7 @@ fs::path cache_folder(const char* home) {
 std::string cached(const std::string& key, c10::function_ref<std::string()> make) {
   fs::path path;
   try {
-    path = cache_folder(std::getenv("HOME")) / (c10::sha1(key).str() + ".kernel");
+    path = cache_folder() / (c10::sha1(key).str() + ".kernel");
   } catch (const std::system_error&) {
     return make();
   }

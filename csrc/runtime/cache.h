@@ -8,9 +8,9 @@
 
 namespace myops {
 
-// A folder that only this user can write, since what is in it is loaded as code. `home` is what "~"
-// stands for, or null. It throws a std::system_error if there can be no such folder.
-MYOPS_API std::filesystem::path cache_folder(const char* home);
+// A folder that only this user can write, since what is in it is loaded as code. It throws a
+// std::system_error if there can be no such folder.
+MYOPS_API std::filesystem::path cache_folder();
 
 // What `make` gives, or has given for this key in any process. It does without a cache that cannot
 // be used.

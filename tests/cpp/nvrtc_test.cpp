@@ -20,7 +20,11 @@ using myops::cuda::Kernel;
 using myops::cuda::Source;
 using Key = c10::DispatchKey;
 
-bool has_nvrtc() { return dlopen(MYOPS_TORCH_ROOT "/lib/libtorch_cuda.so", RTLD_LAZY) != nullptr; }
+bool has_nvrtc() {
+  void* const library = dlopen(MYOPS_TORCH_ROOT "/lib/libtorch_cuda.so", RTLD_LAZY);
+  return (library != nullptr && dlsym(library, "nvrtcVersion") != nullptr) ||
+         dlopen(MYOPS_TORCH_ROOT "/lib/libcaffe2_nvrtc.so", RTLD_LAZY) != nullptr;
+}
 
 int launches = 0;
 std::vector<int> architectures;
@@ -225,7 +229,7 @@ TEST_F(AtRunTime, WithNoKernelThereIsOneWarning) {
 class Nvrtc : public ::testing::Test {
  protected:
   void SetUp() override {
-    if (!has_nvrtc()) GTEST_SKIP() << "this torch has no CUDA, and so no NVRTC";
+    if (!has_nvrtc()) GTEST_SKIP() << "this torch has no NVRTC that loads here";
     setenv("MYOPS_CACHE_DIR", cache_.c_str(), 1);
   }
   void TearDown() override {

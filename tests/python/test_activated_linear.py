@@ -14,7 +14,7 @@ GAUSSIAN = BY_NAME["gaussian"]
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16], ids=str)
 @pytest.mark.parametrize(
     ("shapes", "feature_dims"),
-    [  # Each has several blocks of 2^19 elements.
+    [  # Each has several blocks on the CPU. test_cuda.py has a case for CUDA's larger ones.
         (([4099, 300], [300], [1]), 1),
         (([3, 2500, 300], [3, 1, 1], [2500, 1]), 1),
         (([7, 11, 5, 3000], [11, 1, 1], [7, 1, 1, 3000]), 1),

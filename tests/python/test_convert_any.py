@@ -235,6 +235,34 @@ def test_a_large_model_stays_within_dynamos_limit(caplog, monkeypatch):
     assert "recompile_limit" not in caplog.text
 
 
+def test_a_module_that_only_counts_its_calls_goes_on_past_dynamos_limit():
+    class Tap(nn.Module):
+        def forward(self, x):
+            self.seen.append(x)
+            return x
+
+    tap, calls = myops.convert(Tap()), 2 * torch._dynamo.config.recompile_limit
+    tap.seen = []
+    for number in range(calls):
+        tap(torch.tensor(number))
+    assert tap.seen == list(range(calls))
+
+
+@pytest.mark.parametrize(
+    "obstacle",
+    [
+        lambda: torch._dynamo.config.patch(disable=True),
+        lambda: torch.compiler.set_stance("fail_on_recompile"),
+        lambda: torch.compiler.set_stance("force_eager"),
+    ],
+)
+def test_the_original_runs_only_while_dynamo_may_not_capture(obstacle):
+    module, x = myops.convert(module_of(lambda _, x: swish(x))), learned(4)
+    with obstacle():
+        torch.testing.assert_close(module(x), swish(x))
+    assert fused_nodes(module(x)) == 1
+
+
 def test_registries_of_classes_never_see_the_subclass():
     seen = []
 

@@ -13,7 +13,7 @@ import myops
 from callers import run
 from checks import assert_near
 from derivatives import defined
-from fusing import Siren, assert_same_outcome, fused_nodes, swish
+from fusing import Siren, assert_same_outcome, fused_nodes, module_of, swish
 from myops import _C
 from table import CATALOGUE, Everything
 from test_roi_align import random_boxes
@@ -187,6 +187,34 @@ def test_a_first_use_may_be_captured_and_never_waits(device):
     x.fill_(2)
     graph.replay()
     assert_near(result, x.cos() * x + 19)
+
+
+def test_a_converted_modules_first_call_may_be_captured(device):
+    module = myops.convert(module_of(lambda _, x: swish(x)))
+    x = torch.zeros(8, device=device, requires_grad=True)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = module(x)
+    x.detach().fill_(2)
+    graph.replay()
+    assert_near(result, swish(x))
+    assert fused_nodes(module(x)) == 1
+
+
+def test_activated_linear_takes_several_blocks(device):
+    def eager(x, mean, sigma, weight):
+        return ((x - mean) / sigma).square().div(-2).exp().flatten(1) @ weight.T
+
+    def ours(x, mean, sigma, weight):
+        return myops.activated_linear(myops.gaussian, weight, feature_dims=2)(x, mean, sigma)
+
+    # A block has 2^23 elements.
+    given = [torch.rand(shape) + 0.5 for shape in ((2053, 64, 1), (64,), (64, 64), (2, 4096))]
+    given[3] = (given[3] - 1) / 64
+    actual = with_gradients(ours, *(tensor.to(device) for tensor in given))
+    for found, exact in zip(
+        actual, with_gradients(eager, *(tensor.double() for tensor in given)), strict=True
+    ):
+        assert (found.cpu() - exact).abs().max() < 1e-5 * exact.abs().max()
 
 
 @pytest.mark.parametrize(("dimensions", "warnings"), [(40, 0), (160, 1)])

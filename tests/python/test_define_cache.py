@@ -73,9 +73,7 @@ def is_a_file(folder, monkeypatch):
 
 
 def no_home(folder, monkeypatch):
-    for name in ("HOME", "XDG_CACHE_HOME", "MYOPS_CACHE_DIR"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    monkeypatch.setenv("MYOPS_CACHE_DIR", "~no_such_user/cache")
 
 
 def cannot_be_loaded(folder, monkeypatch):

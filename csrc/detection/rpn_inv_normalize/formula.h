@@ -1,4 +1,4 @@
-// rpn_inv_normalize as formulas. `k` is a tensor of each channel's number mod 4.
+// rpn_inv_normalize as formulas. `k` is a tensor of each channel's number.
 #pragma once
 
 #include <myops/formula/formula.h>
@@ -9,7 +9,8 @@ struct InverseNormalize {
   static constexpr auto signature = "rpn_inv_normalize(deltas; k, m0, m1, m2, m3, s0, s1, s2, s3)";
   static constexpr int fused_orders = 0;
 
-  static auto pick(auto k, auto first, auto second, auto third, auto fourth) {
+  static auto pick(auto channel, auto first, auto second, auto third, auto fourth) {
+    const auto k = channel - 4 * floor(0.25 * channel);
     return where(k < 2, where(k < 1, first, second), where(k < 3, third, fourth));
   }
 

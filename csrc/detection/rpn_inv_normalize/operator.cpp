@@ -62,13 +62,10 @@ Tensor channel_numbers(Target target, const Tensor& deltas) {
   const c10::SymInt channels = deltas.sym_size(1);
   const auto options = deltas.options().dtype(compute_type(deltas.scalar_type()));
   if (target == Target::cpu || target == Target::cuda) {
-    return at::arange(deltas.size(1), options).fmod_(4).view({deltas.size(1), 1, 1});
+    return at::arange(deltas.size(1), options).view({deltas.size(1), 1, 1});
   }
   // Functionalised devices allow no view here.
-  return deltas.new_ones_symint({channels, 1, 1}, options.dtype(at::kLong))
-      .cumsum(0)
-      .sub(1)
-      .fmod(4);
+  return deltas.new_ones_symint({channels, 1, 1}, options.dtype(at::kLong)).cumsum(0).sub(1);
 }
 
 // With `total`, the result is added to that.

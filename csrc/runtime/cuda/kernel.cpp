@@ -65,12 +65,12 @@ void* Kernel::function_in(void* context, int device) const {
   if (function == nullptr && image_ != nullptr)
     function = find_prebuilt(image_, context, source_.name);
   if (function != nullptr) return function;
-  if (failure_) std::rethrow_exception(failure_);
+  if (failures_[context]) std::rethrow_exception(failures_[context]);
   std::string code;
   try {
     code = compile(source_, architecture_of(device));
   } catch (const Unavailable&) {
-    failure_ = std::current_exception();
+    failures_[context] = std::current_exception();
     throw;
   }
   void* module = nullptr;

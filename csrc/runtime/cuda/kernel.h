@@ -43,8 +43,8 @@ class Kernel {
   Source source_;
   const void* image_;
   mutable std::mutex loading_;
-  mutable std::map<void*, void*> functions_;  // By context.
-  mutable std::exception_ptr failure_;
+  mutable std::map<void*, void*> functions_;  // Both by context.
+  mutable std::map<void*, std::exception_ptr> failures_;
 };
 
 }  // namespace myops::cuda

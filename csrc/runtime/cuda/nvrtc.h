@@ -10,12 +10,11 @@
 
 namespace myops::cuda {
 
-// This process cannot make that kernel. Nothing has been launched.
+// This process cannot make that kernel.
 struct MYOPS_API Unavailable : std::runtime_error {
   using runtime_error::runtime_error;
 };
 
-// It depends on torch's own NVRTC, so that is found through it too.
 inline constexpr const char* kTorchCuda = "libtorch_cuda.so";
 
 template <class Function>

@@ -5,7 +5,8 @@ import itertools
 import logging
 import types
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, fx
@@ -20,7 +21,8 @@ _KEPT_CAPTURES = 1024
 _serial_numbers = itertools.count()
 
 
-class Conversion(NamedTuple):
+@dataclass(frozen=True)
+class Conversion:
     original: type[Module]
     compile: bool
     verbose: bool = False
@@ -54,7 +56,7 @@ def _kind_of_call(module: Module, values: Sequence[Any]) -> tuple[Any, ...] | No
     for part in module.modules() if module._modules else (module,):
         if part is not module and modes.must_be_called(part):  # Dynamo misses a later hook.
             return None
-        tensors = (*part._parameters.values(), *part._buffers.values())
+        tensors: tuple[Any, ...] = (*part._parameters.values(), *part._buffers.values())
         facts += [tensor.shape for tensor in tensors if type(tensor) in _PLAIN_TENSORS]
     return tuple(facts)
 
@@ -73,13 +75,14 @@ class _Capture:
         self.conversion, self.graphs = conversion, 0
 
     def __call__(self, module: Module, args: Any, kwargs: Any) -> Any:
+        errors = torch._dynamo.exc  # These come before anything runs.
         try:
-            return self.call(module, args, kwargs)
-        except torch._dynamo.exc.TorchDynamoException as error:  # It comes before anything runs.
+            return (self.call if modes.may_capture() else self._replayer())(module, args, kwargs)
+        except (errors.TorchDynamoException, errors.FailOnRecompileLimitHit) as error:
             cause = getattr(error, "inner_exception", error)
             reason = str(cause).strip().partition("\n")[0]
             self.conversion.report(f"left {self.conversion.original.__name__}: {reason}")
-            self._stop_capturing()
+            self.call = self._replayer()
         return self.original(module, args, kwargs)
 
     def _fuse(self, graph: fx.GraphModule, _inputs: Sequence[Any]) -> Callable[..., Any]:
@@ -90,12 +93,12 @@ class _Capture:
         if self.graphs == 1:
             self.conversion.report(f"fused {self.conversion.original.__name__}")
         if self.graphs >= torch._dynamo.config.recompile_limit - 1:
-            self._stop_capturing()
+            self.call = self._replayer()
         return fused
 
-    def _stop_capturing(self) -> None:
+    def _replayer(self) -> Callable[..., Any]:
         """Its graphs go on serving, since a checkpoint must replay the way that it first ran."""
-        self.call = torch._dynamo.run(self.original) if self.graphs else self.original
+        return torch._dynamo.run(self.original) if self.graphs else self.original
 
 
 _capture_of = functools.lru_cache(_KEPT_CAPTURES)(_Capture)

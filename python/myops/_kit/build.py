@@ -158,8 +158,7 @@ class Library(os.PathLike[str]):
         commands = Commands(
             self._library, self._formula.sources(self._library, self.lineages), self._cuda
         )
-        cache = _C.cache_folder(os.path.expanduser(b"~"))
-        folder = Path(os.fsdecode(cache), commands.key())
+        folder = Path(os.fsdecode(_C.cache_folder()), commands.key())
         path = folder / f"lib{self._library}_{self._name}.so"
         if _is_whole(path):
             return path

@@ -18,6 +18,15 @@ def is_ordinary_call() -> bool:
     )
 
 
+def may_capture() -> bool:
+    """Whether Dynamo would take a new graph now, and not raise."""
+    return not (
+        torch._dynamo.config.disable
+        or torch._dynamo.eval_frame._stance.stance == "fail_on_recompile"
+        or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+    )
+
+
 def is_in_autograd_function() -> bool:
     """Its forward method runs with forward mode off, which no_grad leaves on."""
     return not torch._C._is_fwd_grad_enabled()
