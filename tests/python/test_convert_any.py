@@ -1,5 +1,6 @@
 """myops.convert, on modules that it has never seen."""
 
+import contextlib
 import copy
 import inspect
 import io
@@ -9,6 +10,7 @@ import pickle
 import pytest
 import torch
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 import myops
 import zoo
@@ -261,6 +263,27 @@ def test_the_original_runs_only_while_dynamo_may_not_capture(obstacle):
     with obstacle():
         torch.testing.assert_close(module(x), swish(x))
     assert fused_nodes(module(x)) == 1
+
+
+@pytest.mark.parametrize("way", [myops.convert, lambda m: torch.compile(m, backend="myops")])
+@pytest.mark.parametrize("watched", ["forward", "backward"])
+def test_a_checkpoint_may_be_replayed_under_another_mode(way, watched):
+    module, x = way(module_of(lambda _, x: x * x.sigmoid())), learned(4)
+    assert fused_nodes(module(x)) == 1
+    modes = {"forward": contextlib.nullcontext(), "backward": contextlib.nullcontext()}
+    modes[watched] = FlopCounterMode(display=False)
+    with modes["forward"]:
+        result = torch.utils.checkpoint.checkpoint(module, x, use_reentrant=False)
+    with modes["backward"]:
+        found = torch.autograd.grad(result.sum(), x)
+    torch.testing.assert_close(found, torch.autograd.grad(nn.functional.silu(x).sum(), x))
+
+
+def test_a_call_that_fails_leaves_the_next_one_fused():
+    module = myops.convert(module_of(lambda self, x: swish(x * self.a), a=learned(4)))
+    with pytest.raises(RuntimeError, match="must match the size"):
+        module(learned(3))
+    assert fused_nodes(module(learned(4))) == 1
 
 
 def test_registries_of_classes_never_see_the_subclass():

@@ -51,7 +51,8 @@ struct Problem {
                 name_of(pass.dtype), ", but weight is ", name_of(weight.scalar_type()));
     const c10::Device device = common_device(pass);
     TORCH_CHECK(weight.device() == device && (!bias.defined() || bias.device() == device), kName,
-                ": expected weight and bias on ", device, ", where the activation is");
+                ": expected weight and bias on ", device, ", where the activation is, but got ",
+                weight.device() != device ? weight.device() : bias.device());
     if (!bias.defined()) return;
     TORCH_CHECK(bias.scalar_type() == weight.scalar_type(), kName, ": weight is ",
                 name_of(weight.scalar_type()), ", but bias is ", name_of(bias.scalar_type()));
@@ -181,7 +182,9 @@ void backward(Target target, const LayerCall& call, const Tensor& gradient,
     if (totals[listed].defined()) {
       compute(target, block.pass, block.shaped);
       const Tensor total = totals[listed].dim() == 1 ? totals[listed].unsqueeze(0) : totals[listed];
-      add_product(total, rows.t(), block.buffer, /*is_only_block=*/blocks.count() == 1);
+      // cuBLASLt refuses the strides of a transposed column.
+      const Tensor columns = rows.size(1) == 1 ? rows.reshape({1, -1}) : rows.t();
+      add_product(total, columns, block.buffer, /*is_only_block=*/blocks.count() == 1);
     }
     pointwise::Tensors into(listed);
     for (int i = 0; i < listed; ++i) {

@@ -45,7 +45,11 @@ def _kind_of_call(module: Module, values: Sequence[Any]) -> tuple[Any, ...] | No
 
     They decide nothing about what is right. None if the original must run.
     """
-    facts: list[Any] = [torch.is_grad_enabled(), module.training]
+    facts: list[Any] = [
+        torch.is_grad_enabled(),
+        torch._C._is_any_autocast_enabled(),
+        module.training,
+    ]
     for value in values:
         if type(value) in _PLAIN_TENSORS and not value.is_nested:
             facts.append(
@@ -79,11 +83,11 @@ class _Capture:
         try:
             return (self.call if modes.may_capture() else self._replayer())(module, args, kwargs)
         except (errors.TorchDynamoException, errors.FailOnRecompileLimitHit) as error:
-            cause = getattr(error, "inner_exception", error)
-            reason = str(cause).strip().partition("\n")[0]
-            self.conversion.report(f"left {self.conversion.original.__name__}: {reason}")
-            self.call = self._replayer()
-        return self.original(module, args, kwargs)
+            reason = str(getattr(error, "inner_exception", error)).strip().partition("\n")[0]
+        result = self.original(module, args, kwargs)  # If it raises, only this call was at fault.
+        self.conversion.report(f"left {self.conversion.original.__name__}: {reason}")
+        self.call = self._replayer()
+        return result
 
     def _fuse(self, graph: fx.GraphModule, _inputs: Sequence[Any]) -> Callable[..., Any]:
         from myops._fusion import backend  # It imports much of the compiler.
@@ -97,7 +101,7 @@ class _Capture:
         return fused
 
     def _replayer(self) -> Callable[..., Any]:
-        """Its graphs go on serving, since a checkpoint must replay the way that it first ran."""
+        """Captures nothing more. The graphs that it has go on serving."""
         return torch._dynamo.run(self.original) if self.graphs else self.original
 
 

@@ -8,8 +8,11 @@ HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_p
 
 
 def is_ordinary_call() -> bool:
+    """A checkpoint's is not: its replay may come under a mode, and must save the same tensors."""
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
     return not (
-        torch._C._are_functorch_transforms_active()
+        (hooks is not None and getattr(hooks[0], "__module__", "") == "torch.utils.checkpoint")
+        or torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_torch_function_mode_enabled()
         or torch._C._is_tracing()
