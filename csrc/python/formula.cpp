@@ -96,7 +96,9 @@ std::map<std::string, std::string> sources_of(const PythonFormula& self, const s
           {"definitions.h", definitions_source(library, entry)}};
 }
 
-void bind_formula(py::module_& module) {
+}  // namespace
+
+void bind_formulas(py::module_& module) {
   const auto read = [](const std::string& text) {
     return PythonFormula{Formula::of(formula::parse(text))};
   };
@@ -157,12 +159,6 @@ void bind_formula(py::module_& module) {
           },
           py::is_operator())
       .def(py::pickle(text, translating(read)));
-}
-
-}  // namespace
-
-void bind_formulas(py::module_& module) {
-  bind_formula(module);
   py::class_<Recording>(module, "Recording")
       .def(py::init())
       .def("add", translating(add_step))

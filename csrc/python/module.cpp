@@ -67,14 +67,18 @@ PyObject* call(PyObject* capsule, PyObject* const* given, Py_ssize_t count) {
 }
 
 // A plain C function, since pybind11's own dispatch would cost as much as a small kernel.
-py::object make_caller(const std::string& name, Py_ssize_t inputs, int writes) {
+template <auto kFunction, class Held>
+py::object holding(Held held) {
   static PyMethodDef method{"call",
-                            reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call)),
+                            reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(kFunction)),
                             METH_FASTCALL, nullptr};
-  const py::capsule callee(
-      new Callee{pointwise::find_operator(name), inputs, static_cast<Writes>(writes)},
-      [](void* owned) { delete static_cast<Callee*>(owned); });
-  return py::reinterpret_steal<py::object>(PyCFunction_New(&method, callee.ptr()));
+  const py::capsule capsule(new Held(std::move(held)),
+                            [](void* owned) { delete static_cast<Held*>(owned); });
+  return py::reinterpret_steal<py::object>(PyCFunction_New(&method, capsule.ptr()));
+}
+
+py::object make_caller(const std::string& name, Py_ssize_t inputs, int writes) {
+  return holding<call>(Callee{pointwise::find_operator(name), inputs, static_cast<Writes>(writes)});
 }
 
 // Like `call`, for a formula that has no operator. The capsule holds a Pass with no arguments, and
@@ -111,9 +115,6 @@ PyObject* evaluate(PyObject* capsule, PyObject* const* given, Py_ssize_t count) 
 // Each result has `dtype`, or else the type computed in.
 py::object make_evaluator(const PythonFormula& formula, const py::object& dtype,
                           const std::vector<bool>& is_wide) {
-  static PyMethodDef method{"evaluate",
-                            reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(evaluate)),
-                            METH_FASTCALL, nullptr};
   pointwise::Pass pass{.formula = formula.pointer, .result_specs = {}};
   TORCH_CHECK(THPDtype_Check(dtype.ptr()) && std::ssize(is_wide) == pass.routine->result_count(),
               "myops: the types do not fit the formula");
@@ -121,9 +122,7 @@ py::object make_evaluator(const PythonFormula& formula, const py::object& dtype,
   for (const bool wide : is_wide) {
     pass.result_specs.push_back(wide ? pointwise::kAsWideValue : pointwise::kAsValue);
   }
-  const py::capsule held(new pointwise::Pass(std::move(pass)),
-                         [](void* owned) { delete static_cast<pointwise::Pass*>(owned); });
-  return py::reinterpret_steal<py::object>(PyCFunction_New(&method, held.ptr()));
+  return holding<evaluate>(std::move(pass));
 }
 
 // The overloads' names, for each Writes, by whether some parameters are tensors and some numbers.
@@ -175,7 +174,6 @@ py::bytes cache_folder_as_bytes() {
 PYBIND11_MODULE(_C, module) {
   module.def("cpu_capability", torch::wrap_pybind_function(myops::cpu_capability));
   module.def("cap_cpu_capability", torch::wrap_pybind_function(myops::cap_cpu_capability));
-  module.def("built_with_cuda", myops::built_with_cuda);
   module.def("cache_folder", myops::cache_folder_as_bytes);
   module.def("formula_keys", myops::pointwise::formula_keys);
   myops::bind_formulas(module);

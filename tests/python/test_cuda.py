@@ -118,10 +118,11 @@ def test_nvrtc_gives_the_prebuilt_kernels_bits(device, name, shape, dtype):
 
 
 def test_the_catalogue_needs_no_nvrtc_if_it_is_prebuilt(device, tmp_path):
-    if not _C.built_with_cuda():
+    if not myops._library.BUILD["cuda"]:
         pytest.skip("this build has no prebuilt kernels")
     script = f"""
 import torch, myops
+torch.autograd.set_multithreading_enabled(False)  # Its thread may need the GIL while Python exits.
 for name, inputs, numbers in {[(op.name, op.inputs, op.numbers) for op in CATALOGUE]}:
     x = torch.ones(64).bfloat16().cuda().requires_grad_()
     getattr(myops, name)(*[x] * inputs, *numbers).backward(x.detach())
@@ -198,6 +199,15 @@ def test_a_converted_modules_first_call_may_be_captured(device):
     graph.replay()
     assert_near(result, swish(x))
     assert fused_nodes(module(x)) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_activated_linear_may_have_one_output(device):
+    x, weight = torch.randn(100, 8, device=device), torch.randn(1, 8, device=device)
+    check(
+        with_gradients(lambda x, w: myops.activated_linear(myops.tanh, w)(x), x, weight),
+        with_gradients(lambda x, w: x.tanh() @ w.T, x, weight),
+    )
 
 
 def test_activated_linear_takes_several_blocks(device):

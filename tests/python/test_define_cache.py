@@ -17,7 +17,6 @@ import myops
 from callers import run
 from checks import HAS_TORCHSCRIPT
 from derivatives import defined
-from myops import _C
 from table import BY_NAME
 
 pytestmark = pytest.mark.build
@@ -144,7 +143,7 @@ def test_cuda_kernels_on_request():
     def halve(x):
         return x / 2
 
-    if not _C.built_with_cuda():
+    if not myops._library.BUILD["cuda"]:
         with pytest.raises(FileNotFoundError, match="myops was built without CUDA"):
             myops.define("requested", cuda=True)(halve)
         return

@@ -117,7 +117,7 @@ def test_a_cuda_torch_without_a_matching_toolkit(tmp_path, variables, message):
 
 @pytest.mark.build
 def test_cuda_architectures_by_name(tmp_path):
-    if not myops._C.built_with_cuda():
+    if not myops._library.BUILD["cuda"]:
         pytest.skip("myops was built without CUDA")
     torch_root = f"-DMYOPS_TORCH_ROOT={torch.__path__[0]}"
     environment = os.environ | {"TORCH_CUDA_ARCH_LIST": "Ampere+Tegra;Hopper 7.5"}

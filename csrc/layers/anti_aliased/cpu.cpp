@@ -38,14 +38,15 @@ class Worker {
         function_(method, flows_, plan.sources),
         block_(pointwise::cpu::TileFunction<T>::block_of(method)),
         flush_(plan.is_derivative ? std::optional(true) : std::nullopt),
-        memory_(allocate_scratch<T>((plan.operand_count() + 1) * kBufferLength)),
-        signal_(memory_.get() + plan.operand_count() * kBufferLength) {
+        memory_(c10::GetCPUAllocator()->allocate(sizeof(T) * (plan.operand_count() + 1) *
+                                                 kBufferLength)),
+        signal_(static_cast<T*>(memory_.get()) + plan.operand_count() * kBufferLength) {
     for (int k = 0; k < kTaps; ++k) {
       up_[k] = filters.tap<T>(/*is_up=*/true, k);
       down_[k] = filters.tap<T>(/*is_up=*/false, k);
     }
     for (int i = 0; i < plan.operand_count(); ++i) {
-      buffers_.push_back(memory_.get() + i * kBufferLength);
+      buffers_.push_back(static_cast<T*>(memory_.get()) + i * kBufferLength);
       if (i < plan.sources && plan.operands[i].data == nullptr) {
         std::fill_n(buffer(i), block_, static_cast<T>(plan.operands[i].number));
       }
@@ -185,7 +186,7 @@ class Worker {
   pointwise::cpu::TileFunction<T> function_;
   int64_t block_;
   SubnormalResults flush_;
-  Scratch<T> memory_;
+  c10::DataPtr memory_;
   T* signal_;
   PerOperand<void*> buffers_;
   T up_[kTaps]{}, down_[kTaps]{};

@@ -3,7 +3,6 @@
 #include <myops/pointwise/cpu/table.h>
 #include <myops/pointwise/cpu/tile_function.h>
 #include <myops/runtime/parallel.h>
-#include <myops/runtime/scratch.h>
 
 #include <algorithm>
 
@@ -36,8 +35,8 @@ class Worker {
     for (const Access access : tiling.access) length += length_of(access);
     T* next = on_stack_;
     if (length > std::ssize(on_stack_)) {
-      on_heap_ = allocate_scratch<T>(length);
-      next = on_heap_.get();
+      on_heap_ = c10::GetCPUAllocator()->allocate(length * sizeof(T));
+      next = static_cast<T*>(on_heap_.get());
     }
     for (int i = 0; i < plan.operand_count(); ++i) {
       const Operand& operand = plan.operands[i];
@@ -228,7 +227,7 @@ class Worker {
   PerOperand<T*> buffers_;
   PerOperand<Held> held_;
   PerOperand<int64_t> offsets_;
-  Scratch<T> on_heap_;
+  c10::DataPtr on_heap_;
   alignas(64) T on_stack_[kStackBytes / sizeof(T)];
 };
 

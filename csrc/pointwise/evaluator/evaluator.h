@@ -1,10 +1,10 @@
 // Runs any graph on one thread's tiles, with no compiler.
 #pragma once
 
+#include <c10/core/CPUAllocator.h>
 #include <myops/pointwise/cpu/tiling.h>
 #include <myops/pointwise/evaluator/schedule.h>
 #include <myops/runtime/capability.h>
-#include <myops/runtime/scratch.h>
 
 #include <algorithm>
 
@@ -25,7 +25,7 @@ class Evaluator {
         block_(interpreter_.block),
         operands_(schedule.sources + schedule.results),
         places_(schedule.places),
-        memory_(allocate_scratch<T>(schedule.places * block_)) {
+        memory_(c10::GetCPUAllocator()->allocate(sizeof(T) * schedule.places * block_)) {
     for (int i = 0; i < schedule.places; ++i) places_[i] = row(i);
     for (const auto& [place, value] : schedule.constants) {
       std::fill_n(row(place), block_, static_cast<T>(value));
@@ -33,7 +33,7 @@ class Evaluator {
   }
 
   // A block of its own for each place. Those of the operands serve `run_on_rows`.
-  T* row(int place) { return memory_.get() + place * block_; }
+  T* row(int place) { return static_cast<T*>(memory_.get()) + place * block_; }
 
   void run_on_rows(Mode mode) {
     constexpr int kNone = -1;
@@ -80,7 +80,7 @@ class Evaluator {
   int operands_;
   c10::SmallVector<void*, 32> places_;
   PerOperand<int> advancing_;
-  Scratch<T> memory_;
+  c10::DataPtr memory_;
 };
 
 }  // namespace myops::pointwise::cpu

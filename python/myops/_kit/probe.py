@@ -17,13 +17,10 @@ _POINTS = 1000
 _SLACK = 1e-3  # Loose enough for a formula that cancels, or that computes in float32.
 
 
-def probe(declaration: Declaration, formula: _C.Formula, shape: Sequence[int]) -> None:
-    """`shape` is one that the function accepts."""
-    with aten.plain_cpu_autograd():
-        _probe(declaration, formula, (_POINTS // math.prod(shape[1:]) + 1, *shape[1:]))
-
-
-def _probe(declaration: Declaration, formula: _C.Formula, shape: tuple[int, ...]) -> None:
+@aten.plain_cpu_autograd()
+def probe(declaration: Declaration, formula: _C.Formula, accepted: Sequence[int]) -> None:
+    """`accepted` is a shape that the function takes."""
+    shape = (_POINTS // math.prod(accepted[1:]) + 1, *accepted[1:])
     generator = torch.Generator("cpu").manual_seed(0)
 
     def random() -> Tensor:

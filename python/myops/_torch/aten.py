@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -40,12 +40,8 @@ def plain_cpu_autograd() -> Iterator[None]:
         contextlib.ExitStack() as stack,
     ):
         if torch._C._autograd._top_saved_tensors_default_hooks(True) is not None:
-            stack.enter_context(torch.autograd.graph.saved_tensors_hooks(_same, _same))
+            stack.enter_context(torch.autograd.graph.saved_tensors_hooks(lambda x: x, lambda x: x))
         yield
-
-
-def _same(tensor: Tensor) -> Tensor:
-    return tensor
 
 
 def tensors_in(value: object) -> list[Tensor]:
@@ -89,12 +85,18 @@ def functional_form(op: Any) -> Any:
     if not name.endswith("_") or torch.Tag.inplace_view in op.tags:
         return None
     packet = getattr(getattr(torch.ops, op.namespace), name[:-1], None)
+    return next(_overloads_like(op, packet), None)
+
+
+def _overloads_like(op: Any, packet: Any, names: Container[str] | None = None) -> Iterator[Any]:
+    """Those whose arguments, or the ones of these names, are as the operator's."""
 
     def kinds(overload: Any) -> list[tuple[str, str]]:
-        return [(a.name, str(a.type)) for a in overload._schema.arguments]
+        arguments = overload._schema.arguments
+        return [(a.name, str(a.type)) for a in arguments if names is None or a.name in names]
 
     overloads = (getattr(packet, each) for each in packet.overloads()) if packet else ()
-    return next((each for each in overloads if kinds(each) == kinds(op)), None)
+    return (each for each in overloads if kinds(each) == kinds(op))
 
 
 def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -118,15 +120,9 @@ def pointwise_decomposition(
     op: Any, name: str, given: dict[str, Any]
 ) -> Callable[[dict[str, Any]], Any] | None:
     """PyTorch's own, of the operator's functional form. It takes the arguments by name."""
-    packet = getattr(torch.ops.aten, name, None)
-
-    def kinds(overload: Any) -> list[tuple[str, str]]:
-        return [(a.name, str(a.type)) for a in overload._schema.arguments if a.name in given]
-
-    for overload_name in packet.overloads() if packet else ():
-        overload = getattr(packet, overload_name)
+    for overload in _overloads_like(op, getattr(torch.ops.aten, name, None), given):
         decomposition = torch._decomp.decomposition_table.get(overload)
-        if decomposition is None or overload._schema.is_mutable or kinds(overload) != kinds(op):
+        if decomposition is None or overload._schema.is_mutable:
             continue
         if torch.Tag.pointwise in overload.tags or name.endswith("_backward"):
             keywords = {a.name for a in overload._schema.arguments if a.kwarg_only}
