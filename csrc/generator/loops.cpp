@@ -147,7 +147,7 @@ Sources sources_of(std::string_view library, std::span<const Entry> entries) {
   std::string calls;
   std::set<std::string> kernels;
   for (const Entry& entry : entries) {
-    for_each_routine(entry, [&](auto name, auto& part, auto& lineage, bool /*of_slope*/) {
+    for_each_routine(entry, [&](auto&& name, auto& part, auto& lineage, bool /*of_slope*/) {
       structs += structs_of(name, part, lineage, kernels);
       calls += concat(" X(::", scope_of(library), "::", name, ");");
     });
@@ -175,7 +175,7 @@ std::string definitions_source(std::string_view library, std::span<const Entry> 
     text += concat(
         "static constexpr std::initializer_list<myops::pointwise::CompiledRoutine> kRoutines", i,
         " = {\n");
-    for_each_routine(entries[i], [&](auto name, auto& /*part*/, auto& lineage, bool of_slope) {
+    for_each_routine(entries[i], [&](auto&& name, auto& /*part*/, auto& lineage, bool of_slope) {
       text += concat("    myops::pointwise::CompiledRoutine::of<", scope_of(library), "::", name,
                      ">(\"", lineage, "\", ", of_slope, "),\n");
     });

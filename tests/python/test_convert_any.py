@@ -275,8 +275,8 @@ def test_a_checkpoint_may_be_replayed_under_another_mode(way, watched):
     with modes["forward"]:
         result = torch.utils.checkpoint.checkpoint(module, x, use_reentrant=False)
     with modes["backward"]:
-        found = torch.autograd.grad(result.sum(), x)
-    torch.testing.assert_close(found, torch.autograd.grad(nn.functional.silu(x).sum(), x))
+        result.sum().backward()
+    torch.testing.assert_close(x.grad, torch.autograd.grad(nn.functional.silu(x).sum(), x)[0])
 
 
 def test_a_call_that_fails_leaves_the_next_one_fused():

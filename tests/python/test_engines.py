@@ -14,7 +14,7 @@ from derivatives import decomposition_of, defined
 from myops import _C
 from myops._kit import build
 from table import CATALOGUE
-from test_graph import engines, random_formula
+from test_graph import engines, random_formula, seeds
 
 SPECIAL = [0.0, 1.0, -0.7, 800.0, -30.0, 1e-300, -720.0, math.inf, -math.inf, math.nan]
 POINTS = torch.tensor(
@@ -40,11 +40,7 @@ def on_special_values(function, lineage, dtype):
 
 
 @pytest.mark.parametrize("zero_absorbs", [False, True])
-@pytest.mark.parametrize(
-    ("seed", "compile"),
-    [(seed, False) for seed in range(60)]
-    + [pytest.param(seed, True, marks=pytest.mark.build) for seed in (100, 101, 102)],
-)
+@seeds
 def test_the_engines_agree_where_eager_is_not_finite(seed, compile, zero_absorbs):
     op = defined(random_formula(random.Random(seed)), compile, zero_absorbs=zero_absorbs)
     name = f"anonymous::{op.__name__}"

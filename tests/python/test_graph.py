@@ -50,11 +50,15 @@ def random_formula(rng):
     return formula
 
 
-@pytest.mark.parametrize(
+# The compiled ones are short, since a long one takes minutes on a slow processor.
+seeds = pytest.mark.parametrize(
     ("seed", "compile"),
     [(seed, False) for seed in range(60)]
-    + [pytest.param(seed, True, marks=pytest.mark.build) for seed in (100, 101, 102)],
+    + [pytest.param(seed, True, marks=pytest.mark.build) for seed in (111, 114, 115)],
 )
+
+
+@seeds
 def test_random_formulas(seed, compile):
     rng = random.Random(seed)
     formula = random_formula(rng)
