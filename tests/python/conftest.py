@@ -13,6 +13,8 @@ os.environ.setdefault("MYOPS_CACHE_DIR", str(Path(__file__).parents[2] / "build"
 # Only test builds have the last two: the AVX-512 code on portable vectors, and a GPU's methods with
 # the errors that NVIDIA's manual allows them.
 CAPABILITIES = ["default", "avx2", "avx512", "portable16", "gpu_arithmetic"]
+# Inductor compiles the whole catalogue, which would take longer than the rest of the slice.
+OUT_OF_THE_SLICE = {"test_fullgraph_with_dynamic_shapes"}
 
 
 def pytest_addoption(parser):
@@ -38,7 +40,8 @@ def _most_telling_first(items, part):
         cases.setdefault((item.path.name, item.originalname), []).append(item)
     for (file, name), own in cases.items():
         random.Random(name).shuffle(own)
-        rounds |= {item: -1 if file == "test_cuda.py" else i for i, item in enumerate(own)}
+        numbered = enumerate(own, start=int(name in OUT_OF_THE_SLICE))
+        rounds |= {item: -1 if file == "test_cuda.py" else i for i, item in numbered}
     chosen = [item for item in rounds if part in ("all", "rest" if rounds[item] > 0 else "slice")]
     return sorted(chosen, key=rounds.get)
 
