@@ -1,3 +1,4 @@
+#include <myops/formula/custom_gradient.h>
 #include <myops/formula/derivative.h>
 #include <myops/formula/differential.h>
 #include <myops/formula/errors.h>
@@ -336,6 +337,19 @@ Graph scaled_graph(const Graph& graph, Arguments arguments) {
   std::vector<int> results = replay(graph, [](const Step& step, int) { return record(step); });
   for (int& result : results) result = (Symbol::at(result) * argument(arguments.count)).step;
   return recording.finish(results);
+}
+
+Graph chained_graph(const Graph& slope) {
+  ActiveRecording recording;
+  const Symbol y = argument(0);
+  const auto slope_at = [&](Symbol at) {
+    const auto put = [&](const Step& step, int) {
+      return record(step) == y.step ? at.step : record(step);
+    };
+    return Symbol::at(replay(slope, put)[0]);
+  };
+  const auto rule = [&](Symbol gradient, Symbol result) { return gradient * slope_at(result); };
+  return recording.finish(std::vector{slope_at(custom_gradient(y, gradient_to(y, rule))).step});
 }
 
 bool has_linear_rules(const Graph& graph) {

@@ -27,6 +27,9 @@ MYOPS_API Graph partial_graph(const Graph& graph, int argument);
 // Each result times one more factor.
 MYOPS_API Graph scaled_graph(const Graph& graph, Arguments arguments);
 
+// A Slope of a result y, with its own derivatives taken in the x that gave y.
+MYOPS_API Graph chained_graph(const Graph& slope);
+
 // Whether each custom gradient is a multiple of the incoming one. Gradient clipping's is not.
 MYOPS_API bool has_linear_rules(const Graph& graph);
 

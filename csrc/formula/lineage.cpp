@@ -32,6 +32,8 @@ int factors_added(const DerivedGraph& parent, const Derivation& derivation) {
       return if_fits(count == 1 && rises_below(positions, parent.arguments.arity), 0);
     case Kind::scale:
       return if_fits(count == 0 && !parent.lineage.ends_with('s'), 1);
+    case Kind::chain:
+      return if_fits(count == 0 && is_one_value, 0);
     case Kind::laplacian:
       if (directions < 0 || directions > kMaxRoutineArguments) return -1;
       if (!is_one_value || !rises_below(positions, parent.arguments.arity)) return -1;
@@ -51,6 +53,8 @@ Graph derived_graph(const DerivedGraph& parent, const Derivation& derivation) {
       return partial_graph(parent.graph, positions[0]);
     case Kind::scale:
       return scaled_graph(parent.graph, parent.arguments);
+    case Kind::chain:
+      return chained_graph(parent.graph);
     case Kind::laplacian:
       return laplacian_graph(parent.graph, parent.arguments, positions, directions, weights > 0);
   }

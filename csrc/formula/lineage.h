@@ -19,6 +19,7 @@ struct Derivation {
     forward = 'f',
     partial = 'p',
     scale = 's',
+    chain = 'c',
     laplacian = 'l'
   };
 

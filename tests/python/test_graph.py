@@ -3,6 +3,7 @@
 import math
 import random
 
+import mpmath
 import pytest
 import torch
 import torch.nn.functional as F
@@ -157,6 +158,51 @@ def test_high_orders_stay_small_and_end_at_a_stated_limit():
         assert result.item() == pytest.approx(math.sin(0.3 + order * math.pi / 2))
     with pytest.raises(RuntimeError, match="derivatives go up to order 32"):
         result.backward()
+
+
+@pytest.mark.parametrize(
+    ("ours", "exact"),
+    [
+        (myops.tanh, mpmath.tanh),
+        (lambda x: myops.tanh(x, out=x), mpmath.tanh),
+        (lambda x: myops.elu(x, 0.5, out=x), lambda x: mpmath.expm1(x) / 2),
+    ],
+)
+def test_high_orders_of_a_slope_take_one_node_each(ours, exact):
+    x = torch.tensor([-0.3], dtype=torch.float64, requires_grad=True)
+    result = ours(x * 1)
+    with mpmath.workdps(60):
+        for order in range(1, 9):
+            (result,) = torch.autograd.grad(result.sum(), x, create_graph=True)
+            assert result.item() == pytest.approx(float(mpmath.diff(exact, -0.3, order)), 1e-10)
+    x = x.detach().requires_grad_()
+    result = myops.tanh(x)
+    for _ in range(20):
+        (result,) = torch.autograd.grad(result.sum(), x, create_graph=True)
+        assert {type(node).__name__ for node, _ in result.grad_fn.next_functions if node} == {
+            "AccumulateGrad"
+        }
+
+
+@pytest.mark.parametrize("watch", [torch.Tensor.retain_grad, lambda y: y.register_hook(torch.neg)])
+def test_a_watched_result_gets_second_order_gradients_as_in_eager(watch):
+    def gradients(tanh):
+        x = KINKS.clone().requires_grad_()
+        y = tanh(x)
+        watch(y)
+        torch.autograd.grad(y.sum(), x, create_graph=True)[0].sum().backward()
+        return x.grad, y.grad if y.retains_grad else None
+
+    torch.testing.assert_close(gradients(myops.tanh), gradients(torch.tanh))
+
+
+def test_a_second_derivative_notices_that_the_result_was_overwritten():
+    x = KINKS.clone().requires_grad_()
+    y = myops.tanh(x)
+    (slope,) = torch.autograd.grad(y.sum(), x, create_graph=True)
+    y.detach().zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        slope.sum().backward()
 
 
 def test_two_thousand_operations_on_sixty_four_arguments():

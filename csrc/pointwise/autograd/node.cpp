@@ -42,6 +42,19 @@ int factor_equal_to(const Pass& pass, int result) {
   return position >= pass.routine->arguments.arity ? position : -1;
 }
 
+// Differentiating a Slope through its result's node would multiply the nodes at each order. So the
+// result takes the input's edge, and the graph has the chain rule, unless a hook would miss that.
+void bypass_result_node(Pass& slope) {
+  at::Tensor& result = slope.arguments[0].tensor;
+  if (!needs_history(result) || !plain_target(slope) || Needs(slope).tangent) return;
+  if (std::ranges::count(slope.routine->graph.steps_in_rules(), true) > 0) return;  // Cannot nest.
+  auto* const node = dynamic_cast<PassBackward*>(result.grad_fn().get());  // Not that of a view.
+  if (!node || !node->tensor_pre_hooks().empty() || !node->retains_grad_hooks().empty()) return;
+  result = result.tensor_data();
+  torch::autograd::impl::set_gradient_edge(result, node->next_edge(0));
+  slope.routine = &slope.routine->derive({Kind::chain});
+}
+
 torch::autograd::edge_list edges_of(const Pass& pass) {
   torch::autograd::edge_list edges(pass.size());
   pass.for_each_tensor([&](int position, const at::Tensor& tensor) {
@@ -68,7 +81,8 @@ variable_list PassRule::backward(const variable_list& incoming,
     derived.arguments.push_back({incoming[r]});
   }
   if (wanted.empty() || derivation.results.empty()) return gradients;
-  derived.routine = &pass.routine->derive(reads_result ? Derivation{Kind::scale} : derivation);
+  if (reads_result) bypass_result_node(derived);
+  derived.routine = &derived.routine->derive(reads_result ? Derivation{Kind::scale} : derivation);
 
   // Autograd's engine sums and converts the gradient of an argument that was not saved.
   derivation.arguments.clear();

@@ -1,6 +1,5 @@
 """Small stand-ins for the tensors and numbers that a piece of a model is given."""
 
-from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -16,7 +15,8 @@ class Example(NamedTuple):
     requires_grad: bool = False
 
     def draw(self, generator: torch.Generator) -> Any:
-        order = _axis_order(self.strides)
+        # From the outermost axis in memory to the innermost.
+        order = sorted(range(len(self.strides)), key=lambda axis: -self.strides[axis])
         stored = [self.shape[axis] if self.strides[axis] else 1 for axis in order]
         values = torch.randn(stored, generator=generator, dtype=torch.float64)
         if self.dtype == torch.bool:
@@ -29,17 +29,3 @@ class Example(NamedTuple):
         values = values.expand(self.shape).detach()
         values.requires_grad_(self.requires_grad)
         return values.clone() if self.role == "input" else values  # A leaf cannot be written.
-
-
-def _axis_order(strides: Sequence[int]) -> tuple[int, ...]:
-    """From the outermost axis in memory to the innermost."""
-    return tuple(sorted(range(len(strides)), key=lambda axis: -strides[axis]))
-
-
-def example_of(
-    shape: Sequence[int], strides: Sequence[int], full: Sequence[int], **facts: Any
-) -> Example:
-    """`full` is the shape of the results."""
-    is_expanded = any(size > 1 and not step for size, step in zip(shape, strides, strict=True))
-    role: Any = "input" if tuple(shape) == tuple(full) and not is_expanded else "operand"
-    return Example(role, shape=tuple(shape), strides=tuple(strides), **facts)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from myops._fusion.example import Example, example_of
+from myops._fusion.example import Example
 from myops._fusion.recording import REFUSALS, Piece, record
 from myops._fusion.trial import formula_type
 from myops._torch import dynamo_graph as dynamo
@@ -71,22 +71,17 @@ class Run:
         return [values[node] for node in self.results]
 
     def examples(self) -> tuple[Example, ...]:
-        def small(shape: Sequence[Any]) -> list[int]:
-            return [min(dynamo.first_seen(size), 2) for size in shape]
+        return tuple(map(self._example_of, self.sources))
 
-        full = small(dynamo.value_of(self.nodes[0]).shape)
-        return tuple(
-            example_of(
-                small(value.shape),
-                [dynamo.first_seen(step) for step in value.stride()],
-                full,
-                dtype=value.dtype,
-                requires_grad=value.requires_grad and self.has_gradients,
-            )
-            if isinstance(value, Tensor)
-            else Example("number")
-            for value in map(dynamo.value_of, self.sources)
-        )
+    def _example_of(self, source: fx.Node) -> Example:
+        if not isinstance(value := dynamo.value_of(source), Tensor):
+            return Example("number")
+        shape, full = (tuple(min(n, 2) for n in _shape_of(at)) for at in (source, self.nodes[0]))
+        strides = tuple(map(dynamo.first_seen, value.stride()))
+        is_expanded = any(size > 1 and not step for size, step in zip(shape, strides, strict=True))
+        role: Any = "input" if shape == full and not is_expanded else "operand"
+        needs_gradient = value.requires_grad and self.has_gradients
+        return Example(role, value.dtype, shape, strides, needs_gradient)
 
     def piece(self) -> Piece:
         examples = self.examples()

@@ -6,9 +6,8 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -39,8 +38,7 @@ class Defined(Protocol):
     def __call__(self, *arguments: Any, **keywords: Any) -> Tensor: ...
 
 
-@dataclass
-class _Known:
+class _Known(NamedTuple):
     function: Any
     code: object
     formula: _C.Formula

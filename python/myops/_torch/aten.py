@@ -56,12 +56,7 @@ def tensors_in(value: object) -> list[Tensor]:
 
 def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
     """Visits them in the order of `tensors_in`."""
-    if isinstance(value, dict):
-        return {key: map_tensors(function, item) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        items = [map_tensors(function, item) for item in value]
-        return items if isinstance(value, list) else tuple(items)
-    return function(value) if isinstance(value, Tensor) else value
+    return torch.fx.node.map_aggregate(value, lambda x: function(x) if isinstance(x, Tensor) else x)
 
 
 def make_wrapper(cls: type, shape: torch.Size, dtype: torch.dtype, device: torch.device) -> Any:

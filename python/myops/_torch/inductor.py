@@ -13,6 +13,7 @@ from myops._torch.features import LOST, once_imported
 
 _CACHE_KEYS = "formulas' versions in torch.compile's cache keys"
 _SEEN_INTO = ("aten::", "prims::", "myops::", "_c10d_functional::")
+_PACKAGES_SEEN_INTO = ("torch", "_operator", "builtins", "math")
 
 
 def _refuse_stale_caches(op: Any) -> None:
@@ -78,12 +79,7 @@ def _keys_of_formulas_in(module: torch.fx.GraphModule | None) -> list[str]:
                 is_opaque |= name.removesuffix("_") not in keys and not name.startswith(_SEEN_INTO)
             elif not isinstance(packet, torch._ops.HigherOrderOperator):
                 home = getattr(packet, "__module__", None) or ""
-                is_opaque |= home.partition(".")[0] not in (
-                    "torch",
-                    "_operator",
-                    "builtins",
-                    "math",
-                )
+                is_opaque |= home.partition(".")[0] not in _PACKAGES_SEEN_INTO
         if is_opaque:
             return list(keys.values())
         # A layer takes a formula's name, and _evaluate its key.

@@ -188,9 +188,8 @@ def formula_called_by(
         for position, tensor in zip(given["positions"], given["tensors"], strict=True):
             listed[position] = tensor
         return _C.Formula.find(given["formula"]), listed
-    if (
-        formula := _C.Formula.named(f"{op.namespace}::{name}")
-    ) is None or torch.Tag.pointwise not in op.tags:
+    formula = _C.Formula.named(f"{op.namespace}::{name}")
+    if formula is None or torch.Tag.pointwise not in op.tags:
         return None
     values: dict[str, Any] = {}
     arguments = _C.read_signature(formula.signature)[2]
