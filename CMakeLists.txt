@@ -48,6 +48,7 @@ endfunction()
 add_library(myops SHARED
   csrc/detection/roi_align/cpu.cpp
   csrc/layers/anti_aliased/cpu.cpp
+  csrc/pointwise/cpu/rows.cpp
   csrc/pointwise/cpu/run.cpp
   csrc/pointwise/cpu/sums.cpp
   csrc/pointwise/cpu/tiling.cpp
@@ -57,15 +58,19 @@ set_target_properties(myops PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 set_source_files_properties(csrc/detection/roi_align/cpu.cpp PROPERTIES
   COMPILE_OPTIONS -ffp-contract=off)
 add_group(graph
+  formula/axes.cpp
   formula/derivative.cpp
+  formula/factor.cpp
   formula/graph.cpp
   formula/laplacian.cpp
   formula/lineage.cpp
   formula/lower.cpp
   formula/repair.cpp
   formula/source.cpp
+  formula/stages.cpp
   formula/text.cpp
   generator/loops.cpp
+  generator/rows.cpp
   pointwise/evaluator/schedule.cpp
   pointwise/execution/formula.cpp
   pointwise/execution/routine.cpp)
@@ -94,10 +99,13 @@ add_group(dispatch
 add_group(execution
   pointwise/cuda/grid.cpp
   pointwise/cuda/partial_sums.cpp
+  pointwise/cuda/rows.cpp
   pointwise/cuda/run.cpp
   pointwise/execution/compute.cpp
   pointwise/execution/decompose.cpp
   pointwise/execution/job.cpp
+  pointwise/execution/run_stages.cpp
+  pointwise/execution/staged.cpp
   runtime/cache.cpp
   runtime/cuda/kernel.cpp
   runtime/cuda/nvrtc.cpp)
@@ -115,7 +123,7 @@ add_library(myops::myops ALIAS myops)
 if(MYOPS_BUILD_TESTS AND "avx2" IN_LIST MYOPS_ISAS)
   set_target_properties(myops PROPERTIES MYOPS_EXTRA_ISAS "portable16;gpu_arithmetic")
   set_source_files_properties(
-    csrc/pointwise/cpu/run.cpp csrc/runtime/capability.cpp
+    csrc/pointwise/cpu/rows.cpp csrc/pointwise/cpu/run.cpp csrc/runtime/capability.cpp
     csrc/detection/roi_align/cpu.cpp csrc/layers/anti_aliased/cpu.cpp
     "${PROJECT_BINARY_DIR}/myops_sources/myops_definitions.cpp"
     "${PROJECT_BINARY_DIR}/myops_sources/rpn_definitions.cpp"

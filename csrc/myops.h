@@ -3,5 +3,6 @@
 
 #include <myops/api/detection.h>
 #include <myops/api/layer_modules.h>
+#include <myops/api/norm_modules.h>
 #include <myops/operators/myops.h>
 #include <myops/runtime/capability.h>

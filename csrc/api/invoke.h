@@ -42,5 +42,32 @@ MYOPS_API std::vector<std::string> watch_operators(void (*listener)(const std::s
 MYOPS_API at::Tensor invoke(const Operator& op, c10::ArrayRef<Parameter> arguments,
                             Writes writes = Writes::functional, const at::Tensor& out = {});
 
+// Refuses the parameters that a call in float64 would refuse.
+MYOPS_API void check_numbers(const Operator& op, c10::ArrayRef<Parameter> parameters);
+
+// For an operator with any number of results.
+MYOPS_API std::vector<at::Tensor> invoke_for_all(const Operator& op,
+                                                 c10::ArrayRef<Parameter> arguments);
+
+// A tensor if an operator has one result, and otherwise a tuple of them.
+template <size_t kResults>
+using Results = std::conditional_t<kResults == 1, at::Tensor,
+                                   decltype(std::tuple_cat(std::array<at::Tensor, kResults>()))>;
+
+template <size_t kResults>
+Results<kResults> invoke_for(const Operator& op, c10::ArrayRef<Parameter> arguments,
+                Writes writes = Writes::functional) {
+  if constexpr (kResults == 1) {
+    return invoke(op, arguments, writes);
+  } else {
+    TORCH_CHECK_VALUE(writes == Writes::functional, qualified_name_of(op),
+                      " has several results, and so no in-place form");
+    const std::vector<at::Tensor> results = invoke_for_all(op, arguments);
+    std::array<at::Tensor, kResults> all;
+    std::copy_n(results.begin(), kResults, all.begin());
+    return std::tuple_cat(all);
+  }
+}
+
 }  // namespace pointwise
 }  // namespace myops

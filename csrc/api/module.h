@@ -113,10 +113,11 @@ class ActivationImpl : public torch::nn::Cloneable<Derived>, public FormulaModul
   Options options;
 
  protected:
-  at::Tensor activate(std::vector<Parameter> arguments) {
+  template <size_t kResults = 1>
+  pointwise::Results<kResults> activate(std::vector<Parameter> arguments) {
     append_parameters(arguments, at::Tensor(arguments.front().value.toTensor()));
-    return pointwise::invoke(Derived::op(), arguments,
-                             options.inplace() ? Writes::in_place : Writes::functional);
+    return pointwise::invoke_for<kResults>(
+        Derived::op(), arguments, options.inplace() ? Writes::in_place : Writes::functional);
   }
 
  private:
@@ -130,10 +131,10 @@ class ActivationImpl : public torch::nn::Cloneable<Derived>, public FormulaModul
 
   // Once they are tensors, nothing checks the numbers.
   void check_values() {
-    std::vector<Parameter> arguments(Derived::kInputs, at::empty({0}, at::kDouble));
+    std::vector<Parameter> arguments;
     for_each_parameter([&](const char* /*name*/, std::optional<double> value, double /*initial*/,
                            const at::Tensor& /*tensor*/) { arguments.emplace_back(value); });
-    pointwise::invoke(Derived::op(), arguments);
+    pointwise::check_numbers(Derived::op(), arguments);
   }
 
   // A parameter with no value of its own starts as the one that it follows.

@@ -1,8 +1,10 @@
+#include <myops/formula/axes.h>
 #include <myops/formula/custom_gradient.h>
 #include <myops/formula/derivative.h>
 #include <myops/formula/differential.h>
 #include <myops/formula/errors.h>
 #include <myops/formula/functions.h>
+#include <myops/formula/reductions.h>
 
 #include <algorithm>
 #include <map>
@@ -23,6 +25,25 @@ Symbol slope_of(int row, [[maybe_unused]] Symbol x, [[maybe_unused]] Symbol y) {
   fail("myops: there is no such primitive");
 }
 
+// Whether each element's gradient is a slope times the incoming one, so that the slope can be found
+// first.
+bool has_slopes(const Graph& graph) { return has_linear_rules(graph) && axes_of(graph) == 0; }
+
+// Records a route's rule on these two steps, and returns its result. `places` are the graph's.
+int record_rule(const Graph& graph, const std::vector<bool>& in_rule, Recording& recording,
+                const std::vector<int>& places, int route, int incoming, int own_result) {
+  const std::vector<Step>& steps = graph.steps();
+  std::vector<int> copies = places;
+  for (const int i : steps_of_rule(graph, in_rule, steps[route].b)) {
+    Step step = with_operands(steps[i], copies);
+    if (step.operation == Operation::route) step.b = places[steps[i].b];  // Its rule is its own.
+    copies[i] = step.operation == Operation::incoming     ? incoming
+                : step.operation == Operation::own_result ? own_result
+                                                          : recording.add(step);
+  }
+  return copies[steps[route].b];
+}
+
 // One derivative in the making. The steps that read no factor are its *coefficients*: the formula
 // and its partial derivatives. Keeping factors out of them lets each order share the one before it,
 // and lets a limit at infinity be found before the product with a gradient that may have
@@ -41,7 +62,8 @@ class Differentiation {
                                         return step.operation == Operation::argument &&
                                                position_of(step) >= arguments.arity;
                                       })),
-        is_linear_(has_linear_rules(graph)) {
+        is_linear_(has_linear_rules(graph)),
+        has_slopes_(has_slopes(graph)) {
     is_coefficient_.flip();
     for (size_t i = 0; i < steps_.size(); ++i) {
       if (steps_[i].operation == Operation::argument) step_of_argument_[position_of(steps_[i])] = i;
@@ -61,7 +83,7 @@ class Differentiation {
     }
 
     Row slopes;
-    const bool reverse_from_one = is_linear_ && !in_forward_mode && reached.size() == 1;
+    const bool reverse_from_one = has_slopes_ && !in_forward_mode && reached.size() == 1;
     if (reverse_from_one) {
       slopes.resize(steps_.size());
       slopes[reached[0]] = Differentials::one();
@@ -91,7 +113,7 @@ class Differentiation {
       seed(tangents, seeded[i], {argument(arguments_.count + i).step});
     }
     const auto is_own = [&](int position) { return position < arguments_.arity; };
-    if (is_linear_ && std::ranges::count_if(seeded, is_own) == 1) {
+    if (has_slopes_ && std::ranges::count_if(seeded, is_own) == 1) {
       const int position = *std::ranges::find_if(seeded, is_own);
       const Differential tangent = at_argument(tangents, position);
       const Row slopes = slopes_in(position);
@@ -151,7 +173,7 @@ class Differentiation {
   void push(Row& tangents, bool in_coefficients) {
     for (size_t i = 0; i < steps_.size(); ++i) {
       if (is_coefficient_[i] != in_coefficients || in_rule_[i]) continue;
-      for_each_edge(i, [&](int operand, auto along) {
+      for_each_edge(i, /*in_reverse=*/false, [&](int operand, auto along) {
         if (tangents[operand].is_zero()) return;
         tangents[i] = differentials_.plus(tangents[i], along(tangents[operand]));
       });
@@ -161,7 +183,7 @@ class Differentiation {
   void pull(Row& gradients, bool in_coefficients) {
     for (auto i = std::ssize(steps_) - 1; i >= 0; --i) {
       if (is_coefficient_[i] != in_coefficients || gradients[i].is_zero()) continue;
-      for_each_edge(i, [&](int operand, auto along) {
+      for_each_edge(i, /*in_reverse=*/true, [&](int operand, auto along) {
         if (steps_[operand].operation == Operation::constant) return;
         gradients[operand] = differentials_.plus(gradients[operand], along(gradients[i]));
       });
@@ -169,8 +191,8 @@ class Differentiation {
   }
 
   // Calls `visit(operand, along)` for each operand that a gradient reaches. `along` multiplies a
-  // term by the step's derivative in that operand, which serves both modes.
-  void for_each_edge(int index, auto visit) {
+  // term by the step's derivative in that operand. Only for `amax` do the modes differ.
+  void for_each_edge(int index, bool in_reverse, auto visit) {
     const Step& step = steps_[index];
     const Symbol a = Symbol::at(step.a < 0 ? -1 : places_[step.a]);
     const Symbol b = Symbol::at(step.b < 0 ? -1 : places_[step.b]);
@@ -236,6 +258,23 @@ class Differentiation {
           visit(steps_[route].a, [&](Differential term) { return follow(route, term, y.step); });
         }
         return;
+      case Operation::mean:
+      case Operation::sum:  // Each is its own transpose.
+        visit(step.a, [&](Differential term) { return reduced(recording_[y.step], term); });
+        return;
+      case Operation::amax:
+        visit(step.a, [&](Differential term) {
+          // A NaN is the maximum, and has the gradient.
+          const Condition wins = (a == y) | (a != a);  // NOLINT(misc-redundant-expression)
+          const Symbol share = mean_over(axes_of(step), where(wins, 1, 0));
+          if (!in_reverse) term = Differentials::only_where(term, wins.step);
+          term = times(reduced(recording_[share.step], term), 1 / share);
+          return in_reverse ? Differentials::only_where(term, wins.step) : term;
+        });
+        return;
+      case Operation::nonempty:
+      case Operation::only_last:
+      case Operation::with_ndim:
       case Operation::cast:
       case Operation::narrow:
       case Operation::widen:
@@ -254,24 +293,22 @@ class Differentiation {
       case Operation::incoming:
       case Operation::own_result:
       case Operation::type_index:
+      case Operation::length:
+      case Operation::index:
         return;
     }
+  }
+
+  static Differential reduced(Step reduction, Differential term) {
+    term = Differentials::selected(term);
+    reduction.a = term.value;
+    return {record(reduction), term.negated};
   }
 
   // Records a route's rule for this incoming term.
   Differential follow(int route, Differential term, int own_result) {
     if (!is_linear_) term = {Differentials::step_of(term)};
-    const int rule = steps_[route].b;
-    std::vector<int> copies = places_;
-    for (const int i : steps_of_rule(graph_, in_rule_, rule)) {
-      Step step = with_operands(steps_[i], copies);
-      if (step.operation == Operation::route)
-        step.b = places_[steps_[i].b];  // Its rule is its own.
-      copies[i] = step.operation == Operation::incoming     ? term.value
-                  : step.operation == Operation::own_result ? own_result
-                                                            : recording_.add(step);
-    }
-    term.value = copies[rule];
+    term.value = record_rule(graph_, in_rule_, recording_, places_, route, term.value, own_result);
     return term;
   }
 
@@ -284,6 +321,7 @@ class Differentiation {
   std::vector<bool> in_rule_;
   std::vector<bool> is_coefficient_;
   bool is_linear_;
+  bool has_slopes_;
   std::map<int, int> step_of_argument_;
 };
 
@@ -302,7 +340,7 @@ bool prefers_forward_mode(const Graph& graph, Arguments arguments, std::span<con
   };
   const size_t directions =
       std::ranges::count_if(wanted, [&](int i) { return i < arguments.arity; });
-  if (directions > kMostForwardDirections || !has_linear_rules(graph)) return false;
+  if (directions > kMostForwardDirections || !has_slopes(graph)) return false;
   if (directions <= 1) return true;
   const Graph in_reverse = derive(false);
   return in_reverse.steps().size() * directions <= kMaxSteps / 8 &&
@@ -350,6 +388,67 @@ Graph chained_graph(const Graph& slope) {
   };
   const auto rule = [&](Symbol gradient, Symbol result) { return gradient * slope_at(result); };
   return recording.finish(std::vector{slope_at(custom_gradient(y, gradient_to(y, rule))).step});
+}
+
+std::vector<uint64_t> arguments_reached(const Graph& graph) {
+  std::vector<uint64_t> reached;
+  for (Step step : graph.steps()) {
+    uint64_t own = step.operation == Operation::argument ? uint64_t{1} << position_of(step) : 0;
+    if (step.operation == Operation::custom_gradient) step.a = -1;
+    if (step.operation == Operation::route || step.operation == Operation::narrow) step.b = -1;
+    const bool stops =
+        step.operation == Operation::stop_gradient || row_of(step.operation).gives == 'c';
+    for (const int operand : value_operands_of(step))
+      own |= operand < 0 || stops ? 0 : reached[operand];
+    reached.push_back(own);
+  }
+  std::vector<uint64_t> of_results;
+  for (const int result : graph.results()) of_results.push_back(reached[result]);
+  return of_results;
+}
+
+// Zeros are added to the value, each with the slope that a route gives its target.
+Graph with_plain_gradients(const Graph& graph) {
+  const std::vector<Step>& steps = graph.steps();
+  const std::vector<bool> in_rule = graph.steps_in_rules();
+  const auto where_finite = [](Symbol x) { return where(x * 0 == 0, x, 0); };
+  ActiveRecording recording;
+  std::vector<int> places;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (steps[i].operation != Operation::custom_gradient || in_rule[i]) {
+      places.push_back(recording.add(with_operands(steps[i], places)));
+      continue;
+    }
+    const Symbol value = detach(Symbol::at(places[steps[i].a]));
+    Symbol sum = value;
+    for (int route = steps[i].b; route >= 0; route = steps[route].c) {
+      const int slope =
+          record_rule(graph, in_rule, recording, places, route, Symbol(1).step, value.step);
+      const Symbol target = where_finite(Symbol::at(places[steps[route].a]));
+      sum = sum + where_finite(detach(Symbol::at(slope))) * (target - detach(target));
+    }
+    places.push_back(sum.step);
+  }
+  std::vector<int> results = graph.results();
+  for (int& result : results) result = places[result];
+  Recording plain;  // What is left of them is inside slopes, which have no gradient.
+  return plain.finish(replay(recording.finish(results), [&](const Step& step, int) {
+    return step.operation == Operation::custom_gradient ? step.a : plain.add(step);
+  }));
+}
+
+// Forward mode applies a rule as it stands, and a reduced value's gradient reaches it in parts.
+void check_custom_gradients(const Graph& graph) {
+  const std::vector<bool> in_rule = graph.steps_in_rules();
+  for (size_t i = 0; i < in_rule.size(); ++i) {
+    if (!is_reduction(graph.steps()[i].operation)) continue;
+    if (in_rule[i]) refuse_value("myops: a custom gradient cannot reduce the incoming gradient");
+  }
+  const auto reduces = [](const Step& step) { return is_reduction(step.operation); };
+  if (std::ranges::any_of(graph.steps(), reduces) && !has_linear_rules(graph)) {
+    refuse_value(
+        "myops: beside a reduction, a custom gradient must be a multiple of the incoming one");
+  }
 }
 
 bool has_linear_rules(const Graph& graph) {

@@ -2,7 +2,8 @@
 // struct with these members:
 //
 //   signature      "name(inputs; parameters)", as in "gaussian(x; mean=0, sigma=1)"
-//   apply(...)     the formula, on `auto` arguments in the signature's order
+//   apply(...)     the formula, on `auto` arguments in the signature's order. It may return
+//                  a std::tuple
 //
 // and, if it needs them:
 //
@@ -16,14 +17,17 @@
 //   initial        its module's values for parameters with no default, as in "alpha=1"
 //   channel_dim    the default `dim` of its module, if not -1
 //
-// The catalogue's formulas also have, for Python:
+// The catalogue's formulas also have:
 //
 //   description          the docstring
 //   positional_inplace   true if the module takes `inplace` by position, as its namesake does
+//   own_module           true if its modules are written by hand
 #pragma once
 
 #include <myops/formula/custom_gradient.h>
 #include <myops/formula/functions.h>
+#include <myops/formula/reductions.h>
 
 #include <cmath>
+#include <tuple>
 #include <utility>

@@ -137,10 +137,11 @@ Graph Recording::finish(std::span<const int> results) const {
   return graph;
 }
 
-Graph Graph::of(const std::function<Symbol()>& formula) {
+Graph Graph::of(const std::function<std::vector<Symbol>()>& formula) {
   ActiveRecording recording;  // NOLINT(misc-const-correctness): record() writes to it.
-  const int result = formula().step;
-  return recording.finish({&result, 1});
+  std::vector<int> results;
+  for (const Symbol result : formula()) results.push_back(result.step);
+  return recording.finish(results);
 }
 
 bool Graph::has(Operation operation) const {

@@ -32,7 +32,7 @@ struct Arguments {
 // formulas have equal graphs however they were recorded.
 class MYOPS_API Graph {
  public:
-  static Graph of(const std::function<Symbol()>& formula);
+  static Graph of(const std::function<std::vector<Symbol>()>& formula);
 
   [[nodiscard]] const std::vector<Step>& steps() const { return steps_; }
   [[nodiscard]] const std::vector<int>& results() const { return results_; }

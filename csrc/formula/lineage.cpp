@@ -1,3 +1,4 @@
+#include <myops/formula/axes.h>
 #include <myops/formula/errors.h>
 #include <myops/formula/lineage.h>
 
@@ -21,6 +22,7 @@ int factors_added(const DerivedGraph& parent, const Derivation& derivation) {
   const auto if_fits = [](bool fits, int factors) { return fits ? factors : -1; };
   const bool is_one_value = parent.is_value() && parent.result_count() == 1;
   if (kind != Kind::backward && !results.empty()) return -1;
+  if (parent.axes != 0 && kind != Kind::backward && kind != Kind::forward) return -1;
   switch (kind) {
     case Kind::backward:
       return if_fits(rises_below(positions, parent.arguments.count) &&
@@ -102,7 +104,8 @@ Derivation take_derivation(std::string_view& lineage) {
   return derivation;
 }
 
-DerivedGraph::DerivedGraph(const Description& formula) : graph(formula.graph) {
+DerivedGraph::DerivedGraph(const Description& formula)
+    : graph(without_shape_rules(formula.graph)), axes(axes_of(graph)) {
   const Signature signature(formula.signature);
   arguments = {signature.inputs, signature.size, signature.size};
 }
@@ -123,6 +126,7 @@ DerivedGraph::DerivedGraph(const DerivedGraph& parent, const Derivation& derivat
                 " tensors. Take one of lower order"));
   }
   graph = derived_graph(parent, derivation);
+  axes = axes_of(graph);
   if (derivation.kind == Kind::backward) gradients_in = derivation.arguments;
 }
 

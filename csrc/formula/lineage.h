@@ -49,6 +49,7 @@ struct MYOPS_API DerivedGraph {
 
   Graph graph;
   Arguments arguments;
+  Axes axes = 0;  // Those that the graph looks along.
   int order = 0;
   std::string lineage;
   std::vector<int> gradients_in;  // Of a backward: each result's argument.

@@ -47,10 +47,23 @@
   /* The same, if a or b comes from a tensor of that type, and neither from a wider one. */        \
   X(narrow,          "narrow",          "nn",  'n', "narrow_unless_promoted($a, $b)")              \
   /* The value of a. A formula that has this step is computed in float64, for every type. */       \
-  X(widen,           "widen",           "n",   'n', "in_float64($a)")
+  X(widen,           "widen",           "n",   'n', "in_float64($a)")                              \
+  /* Up to `nonempty`, the step's number $n has a bit for each axis, from the last. See axes.h. */ \
+  X(mean,            "mean",            "n",   'n', "mean_over($n, $a)")                           \
+  /* The mean of a, times the length of b, rounded once. With b = a, that is a's sum. */           \
+  X(sum,             "sum",             "nn",  'n', "sum_over($n, $a, $b)")                        \
+  X(amax,            "amax",            "n",   'n', "max_over($n, $a)")                            \
+  /* How many elements a has along the axes. */                                                    \
+  X(length,          "length",          "n",   'n', "length_along($n, $a)")                        \
+  /* The element's place along the one axis. */                                                    \
+  X(index,           "index",           "",    'n', "myops::formula::index_along($n)")             \
+  /* Each of these three is a, and states a rule for the shapes in a call. */                      \
+  X(nonempty,        "nonempty",        "n",   'n', "nonempty_along($n, $a)")                      \
+  X(only_last,       "only_last",       "n",   'n', "only_last_axes($n, $a)")                      \
+  X(with_ndim,       "with_ndim",       "n",   'n', "with_ndim($n, $a)")
 // clang-format on
 
-// For switches that compute: with stop_gradient, these are the operations that `lower` removes.
+// For switches that compute: no lowered routine has these operations, or stop_gradient.
 #define MYOPS_LOWERED_AWAY                            \
   Operation::custom_gradient : case Operation::route: \
   case Operation::incoming:                           \
@@ -58,7 +71,10 @@
   case Operation::type_index:                         \
   case Operation::cast:                               \
   case Operation::narrow:                             \
-  case Operation::widen
+  case Operation::widen:                              \
+  case Operation::nonempty:                           \
+  case Operation::only_last:                          \
+  case Operation::with_ndim
 
 namespace myops::formula {
 
@@ -84,5 +100,15 @@ inline constexpr OperationRow kOperations[] = {
 constexpr const OperationRow& row_of(Operation operation) {
   return kOperations[static_cast<int>(operation)];
 }
+
+// Whether a step's `value` is part of it.
+constexpr bool has_number(Operation operation) {
+  return operation == Operation::argument || operation == Operation::constant ||
+         row_of(operation).spelling.find("$n") != std::string_view::npos;
+}
+
+// A bit for each axis. The lowest is for the last.
+using Axes = uint32_t;
+inline constexpr int kMaxAxes = 8;
 
 }  // namespace myops::formula

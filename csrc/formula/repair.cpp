@@ -1,3 +1,4 @@
+#include <myops/formula/axes.h>
 #include <myops/formula/repair.h>
 
 #include <algorithm>
@@ -52,7 +53,9 @@ class CarefulSteps {
       step.zero_absorbs = step.is_quick = false;
       Symbol value = step;
       int guard = kNoGuard;
-      if (original.zero_absorbs) {
+      // What a reduction gives comes from outside, since a later stage reads it.
+      const bool is_inside = original.zero_absorbs && axes_of(original) == 0;
+      if (is_inside) {
         for (const int read : operands_of(original))
           guard = both(guard, read < 0 ? kNoGuard : guards_[read]);
       }
@@ -63,7 +66,7 @@ class CarefulSteps {
         absorbs = absorbs & (value != value);  // NOLINT(misc-redundant-expression)
         value = where(guard == kNoGuard ? absorbs : absorbs & Condition{guard}, 0, value);
       }
-      guards_.push_back(original.zero_absorbs ? guard : guard_of_entry(original, value, index));
+      guards_.push_back(is_inside ? guard : guard_of_entry(original, value, index));
       return value.step;
     });
   }

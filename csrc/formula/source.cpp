@@ -46,7 +46,7 @@ class StatementWriter {
     if (step.operation == Operation::constant) return "Number(" + literal_of(step.value) + ")";
     // Parameters' names may be C++ keywords, so none is used.
     if (step.operation == Operation::argument) return concat('a', position_of(step));
-    return step.a < 0 ? std::string(row_of(step.operation).spelling) : concat('v', index);
+    return step.a < 0 ? spelled(step) : concat('v', index);
   }
 
  private:
@@ -78,9 +78,15 @@ class StatementWriter {
     }
     if (step.operation == Operation::multiply && is_minus_one(step.a)) return '-' + name(step.b);
     if (step.operation == Operation::multiply && is_minus_one(step.b)) return '-' + a;
+    return spelled(step);
+  }
+
+  [[nodiscard]] std::string spelled(const Step& step) const {
     std::string text(row_of(step.operation).spelling);
     for (size_t at = text.find('$'); at != text.npos; at = text.find('$')) {
-      text.replace(at, 2, name(operands_of(step)[text[at + 1] - 'a']));
+      const char which = text[at + 1];
+      text.replace(at, 2,
+                   which == 'n' ? to_text(step.value) : name(operands_of(step)[which - 'a']));
     }
     return text;
   }
@@ -137,9 +143,8 @@ std::string to_function(const Graph& graph, Arguments arguments, std::string_vie
 }
 
 std::string to_header(const Description& formula, std::string_view struct_name) {
-  if (!is_identifier(struct_name) || formula.graph.results().size() != 1) {
-    refuse_value("myops: a header needs an identifier for its struct, and a formula of one result");
-  }
+  if (!is_identifier(struct_name))
+    refuse_value("myops: a header needs an identifier for its struct");
   const Signature signature(formula.signature);  // It admits nothing that could end a literal.
   std::string arguments;
   for (int i = 0; i < signature.size; ++i) {
@@ -147,14 +152,17 @@ std::string to_header(const Description& formula, std::string_view struct_name) 
   }
   const bool all_absorb = absorbs_throughout(formula.graph);
   const StatementWriter writer(formula.graph, {false, "quick_divide", !all_absorb});
+  std::string results;
+  for (const int result : formula.graph.results())
+    results += (results.empty() ? "" : ", ") + writer.name(result);
+  if (formula.graph.results().size() > 1) results = "std::tuple(" + results + ')';
   return concat("#pragma once\n\n#include <myops/formula/formula.h>\n\nstruct ", struct_name,
                 " {\n  static constexpr auto signature = \"", formula.signature,
                 "\";\n  static constexpr bool zero_absorbs = ", all_absorb ? "true" : "false",
                 ";\n  static constexpr int fused_orders = ", is_worth_compiling(formula) ? 1 : -1,
                 ";\n\n  static auto apply(", arguments,
                 ") {\n    using Number [[maybe_unused]] = myops::formula::Symbol;\n",
-                writer.statements(), "    return ", writer.name(formula.graph.results()[0]),
-                ";\n  }\n};\n");
+                writer.statements(), "    return ", results, ";\n  }\n};\n");
 }
 
 std::string to_literal(std::string_view text) {

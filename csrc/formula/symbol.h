@@ -12,7 +12,7 @@ namespace myops::formula {
 struct Step {
   Operation operation;
   int a = -1, b = -1, c = -1;  // The earlier steps that this one reads.
-  double value = 0;            // A constant, or an argument's position.
+  double value = 0;            // A constant, an argument's position, or its operation's $n.
   int primitive = 0;           // A row of the table of primitives.
   // It belongs to a formula with `zero_absorbs`, or to a derivative of one. See repair.h.
   bool zero_absorbs = false;
@@ -64,6 +64,10 @@ struct Symbol {
 
 template <class T>
 concept Number = std::same_as<T, Symbol>;
+
+inline Symbol with_number(Operation operation, int64_t number, Symbol a = {}, Symbol b = {}) {
+  return Step{operation, a.step, b.step, -1, static_cast<double>(number)};
+}
 
 inline Symbol operator+(Symbol a, Symbol b) { return Step{Operation::add, a.step, b.step}; }
 inline Symbol operator-(Symbol a, Symbol b) { return Step{Operation::subtract, a.step, b.step}; }

@@ -1,3 +1,5 @@
+#include <myops/formula/axes.h>
+#include <myops/formula/derivative.h>
 #include <myops/formula/errors.h>
 #include <myops/formula/text.h>
 
@@ -50,6 +52,7 @@ class Parser {
     const std::vector<bool> in_rule = formula.graph.steps_in_rules();
     require(std::ranges::none_of(formula.graph.results(), [&](int i) { return in_rule[i]; }),
             "only a route's rule may read incoming and own_result");
+    check_custom_gradients(formula.graph);
     return formula;
   }
 
@@ -89,10 +92,12 @@ class Parser {
     step.is_quick = word == kQuickDivide;
     if (step.operation == Operation::constant) step.value = read_number<double>();
     if (std::isnan(step.value)) step.value = math::kNaN;
-    if (step.operation == Operation::argument) {
+    if (has_number(step.operation) && step.operation != Operation::constant) {
       step.value = read_number<unsigned>();
-      require(step.value < arguments_, "the signature has no such argument");
     }
+    require(step.operation != Operation::argument || step.value < arguments_,
+            "the signature has no such argument");
+    require(fault_in_number(step) == nullptr, fault_in_number(step));
     const std::string_view reads = row_of(step.operation).reads;
     int* const operands[] = {&step.a, &step.b, &step.c};
     for (size_t i = 0; i < reads.size(); ++i) {
@@ -154,9 +159,7 @@ std::string to_text(const Description& formula) {
   for (const Step& step : formula.graph.steps()) {
     if (step.zero_absorbs && !all_absorb) text += kAbsorbing;
     text += step.is_quick ? kQuickDivide : name_of(step);
-    if (step.operation == Operation::argument || step.operation == Operation::constant) {
-      text += ' ' + to_text(step.value);
-    }
+    if (has_number(step.operation)) text += ' ' + to_text(step.value);
     for (const int operand : operands_of(step)) {
       if (operand >= 0) text += ' ' + std::to_string(operand);
     }

@@ -7,7 +7,8 @@
 //   constant 0.5
 //   multiply 0 1           a step names the earlier steps that it reads
 //   absorbing tanh 2       if only some steps have zero_absorbs, this word marks them
-//   results 3
+//   mean 1 3               a reduction's axes come first: a bit for each, from the last
+//   results 4
 #pragma once
 
 #include <myops/formula/graph.h>

@@ -22,81 +22,6 @@ std::vector<int> range(int first, int end) {
   return numbers;
 }
 
-// Calls `visit(name, part, lineage, of_slope)`, with the name of each routine's struct.
-void for_each_routine(const Entry& entry, auto visit) {
-  const formula::Signature signature(entry.formula.description.signature);
-  int count = 0;
-  for (const Part* part : {&entry.formula, entry.slope ? &*entry.slope : nullptr}) {
-    if (part == nullptr) continue;
-    for (const std::string& lineage : part->lineages) {
-      visit(concat("Routine", count++, "_of_", signature.name), *part, lineage,
-            part != &entry.formula);
-    }
-  }
-}
-
-std::string scope_of(std::string_view library) { return concat("myops::generated::in_", library); }
-
-// What follows the name of its struct.
-std::string to_text(const Code& code) {
-  const auto [inputs, sources, results, parameters, is_backward] = roles_of(code.routine);
-  const bool is_derivative = !code.routine.is_value();
-  const formula::Repairable on_cuda = repairable(code.graph, /*products_flush=*/false);
-  std::string text = concat(
-      " : pointwise::CodeWith<", inputs, ", ", sources, ", ", results, ", ", parameters, "U, ",
-      is_backward, "> {\n  static constexpr formula::Repairable kRepairableOnCpu{",
-      static_cast<int>(repairable(code.graph, is_derivative)),
-      "};\n  static constexpr formula::Repairable kRepairableOnCuda{", static_cast<int>(on_cuda),
-      "};\n", to_function(code.graph, code.routine.arguments, "compute"));
-  if (on_cuda != formula::Repairable::none) {
-    text += to_function(careful_graph(code.graph, code.routine.arguments), code.routine.arguments,
-                        "compute_carefully");
-  }
-  return text + "};\n";
-}
-
-// Those that pointwise/cuda/run.cpp may choose.
-std::vector<const Body*> bodies_for(const Code& code) {
-  const pointwise::Roles roles = roles_of(code.routine);
-  std::vector<const Body*> bodies{&kGeneralBody};
-  if (code.type != ElementType::float64) bodies.push_back(&kRowsBody);
-  if (code.type != ElementType::float64 && roles.parameters != 0) bodies.push_back(&kColumnsBody);
-  return bodies;
-}
-
-// Types that come to the same code share it, and a kernel that two of them ask for is listed once.
-std::string structs_of(const std::string& name, const Part& part, std::string_view lineage,
-                       std::set<std::string>& kernels) {
-  const formula::Signature signature(part.description.signature);
-  DerivedGraph routine(part.description);
-  while (!lineage.empty()) routine = {routine, formula::take_derivation(lineage), signature.name};
-  if (routine.arguments.count + routine.result_count() > pointwise::kMaxLoopOperands) {
-    formula::refuse_value(concat("myops: a compiled loop may have at most ",
-                                 pointwise::kMaxLoopOperands, " arguments and results"));
-  }
-  std::string text;
-  std::string members;
-  std::vector<std::string> codes;
-  for (int type = 0; type < kElementTypeCount; ++type) {
-    const formula::Graph graph = lower(routine.graph, {static_cast<ElementType>(type)});
-    const Code code{signature.name, routine, graph, static_cast<ElementType>(type)};
-    for (const Body* body : bodies_for(code)) kernels.insert(source_of(*body, code).text);
-    const std::string& own = codes.emplace_back(to_text(code));
-    const auto first = std::ranges::find(codes, own) - codes.begin();
-    if (first == type) text += concat("struct ", kTypeNames[type], name, own);
-    members += concat("  using ", kTypeNames[type], " = ", kTypeNames[first], name, ";\n");
-  }
-  return concat(text, "struct ", name, " {\n", members, "};\n\n");
-}
-
-std::string definition_of(const std::optional<Part>& part) {
-  if (!part) return "{}";
-  return concat('{', formula::to_literal(to_text(part->description)), ", ",
-                formula::to_literal(part->domain), '}');
-}
-
-}  // namespace
-
 pointwise::Roles roles_of(const DerivedGraph& routine) {
   const auto [inputs, arity, sources] = routine.arguments;
   // A Slope's backward is a scaling.
@@ -109,6 +34,136 @@ pointwise::Roles roles_of(const DerivedGraph& routine) {
       roles.parameters |= uint64_t{1} << (sources + r);
   }
   return roles;
+}
+
+std::string scope_of(std::string_view library) { return concat("myops::generated::in_", library); }
+
+// Those that pointwise/cuda/run.cpp may choose.
+std::vector<const Body*> bodies_for(const Code& code) {
+  std::vector<const Body*> bodies{&kGeneralBody};
+  if (code.type != ElementType::float64) bodies.push_back(&kRowsBody);
+  if (code.type != ElementType::float64 && code.roles.parameters != 0)
+    bodies.push_back(&kColumnsBody);
+  return bodies;
+}
+
+// A struct with a code for each type.
+struct Loop {
+  std::string key;  // A lineage, and for a stage its digest.
+  std::string name = {};
+  bool of_slope = false;
+  std::array<std::string, kElementTypeCount> codes = {};
+  std::vector<std::string> kernels = {};
+};
+
+Loop loop_of(std::string_view name, const DerivedGraph& routine) {
+  if (routine.arguments.count + routine.result_count() > pointwise::kMaxLoopOperands) {
+    formula::refuse_value(concat("myops: a compiled loop may have at most ",
+                                 pointwise::kMaxLoopOperands, " arguments and results"));
+  }
+  Loop loop{routine.lineage};
+  for (int type = 0; type < kElementTypeCount; ++type) {
+    const formula::Graph graph = lower(routine.graph, {static_cast<ElementType>(type)});
+    const Code code = code_of(name, routine, graph, static_cast<ElementType>(type));
+    for (const Body* body : bodies_for(code)) loop.kernels.push_back(source_of(*body, code).text);
+    loop.codes[type] = to_text(code);
+  }
+  return loop;
+}
+
+// Their CUDA kernels depend on the length of a row, and so none is built ahead.
+void add_loops_of_stages(std::string_view name, const DerivedGraph& routine, uint64_t invariant,
+                         std::vector<Loop>& loops) {
+  for (int type = 0; type < kElementTypeCount; ++type) {
+    const formula::Stages stages(routine, lower(routine.graph, {static_cast<ElementType>(type)}),
+                                 invariant);
+    for (const formula::Stage& stage : stages.list) {
+      const Code code = code_of(name, routine, stage, static_cast<ElementType>(type));
+      const std::string key = routine.lineage + kBeforeDigest + stage.digest();
+      if (stage.only_passes_sources() || std::ranges::count(loops, key, &Loop::key) > 0 ||
+          code.roles.sources + code.roles.results > pointwise::kMaxLoopOperands) {
+        continue;
+      }
+      loops.emplace_back(Loop{key}).codes.fill(to_text(code));
+    }
+  }
+}
+
+// Loops with the same codes have the same name.
+std::vector<Loop> loops_of(const Entry& entry) {
+  const formula::Signature signature(entry.formula.description.signature);
+  std::vector<Loop> loops;
+  for (const Part* part : {&entry.formula, entry.slope ? &*entry.slope : nullptr}) {
+    if (part == nullptr) continue;
+    const DerivedGraph value(part->description);
+    for (std::string_view lineage : part->lineages) {
+      DerivedGraph routine = value;
+      while (!lineage.empty())
+        routine = {routine, formula::take_derivation(lineage), signature.name};
+      if (routine.axes != 0) {
+        add_loops_of_stages(signature.name, routine,
+                            parameters_of_rows(value.graph, value.arguments), loops);
+      } else {
+        loops.emplace_back(loop_of(signature.name, routine)).of_slope = part != &entry.formula;
+      }
+    }
+  }
+  for (Loop& loop : loops) {
+    const auto first = std::ranges::find(loops, loop.codes, &Loop::codes) - loops.begin();
+    loop.name = concat("Routine", first, "_of_", signature.name);
+  }
+  return loops;
+}
+
+// Types that come to the same code share it.
+std::string structs_of(const Loop& loop) {
+  std::string text;
+  std::string members;
+  for (int type = 0; type < kElementTypeCount; ++type) {
+    const auto first = std::ranges::find(loop.codes, loop.codes[type]) - loop.codes.begin();
+    if (first == type) text += concat("struct ", kTypeNames[type], loop.name, loop.codes[type]);
+    members += concat("  using ", kTypeNames[type], " = ", kTypeNames[first], loop.name, ";\n");
+  }
+  return concat(text, "struct ", loop.name, " {\n", members, "};\n\n");
+}
+
+std::string definition_of(const std::optional<Part>& part) {
+  if (!part) return "{}";
+  return concat('{', formula::to_literal(to_text(part->description)), ", ",
+                formula::to_literal(part->domain), '}');
+}
+
+}  // namespace
+
+Code code_of(std::string_view name, const DerivedGraph& routine, const formula::Graph& lowered,
+             ElementType type) {
+  return {name, roles_of(routine), routine.arguments, !routine.is_value(), lowered, type};
+}
+
+Code code_of(std::string_view name, const DerivedGraph& routine, const formula::Stage& stage,
+             ElementType type) {
+  const pointwise::Roles roles{.inputs = 0,
+                               .sources = stage.arguments.count,
+                               .results = static_cast<int>(stage.results.size()),
+                               .parameters = 0,
+                               .is_backward = true};
+  return {name, roles, stage.arguments, !routine.is_value(), stage.graph, type};
+}
+
+std::string to_text(const Code& code) {
+  const auto [inputs, sources, results, parameters, is_backward] = code.roles;
+  const formula::Repairable on_cuda = repairable(code.graph, /*products_flush=*/false);
+  std::string text =
+      concat(" : pointwise::CodeWith<", inputs, ", ", sources, ", ", results, ", ", parameters,
+             "U, ", is_backward, "> {\n  static constexpr formula::Repairable kRepairableOnCpu{",
+             static_cast<int>(repairable(code.graph, code.is_derivative)),
+             "};\n  static constexpr formula::Repairable kRepairableOnCuda{",
+             static_cast<int>(on_cuda), "};\n", to_function(code.graph, code.arguments, "compute"));
+  if (on_cuda != formula::Repairable::none) {
+    text +=
+        to_function(careful_graph(code.graph, code.arguments), code.arguments, "compute_carefully");
+  }
+  return text + "};\n";
 }
 
 cuda::Source source_of(const Body& body, const Code& code) {
@@ -147,10 +202,13 @@ Sources sources_of(std::string_view library, std::span<const Entry> entries) {
   std::string calls;
   std::set<std::string> kernels;
   for (const Entry& entry : entries) {
-    for_each_routine(entry, [&](auto&& name, auto& part, auto& lineage, bool /*of_slope*/) {
-      structs += structs_of(name, part, lineage, kernels);
-      calls += concat(" X(::", scope_of(library), "::", name, ");");
-    });
+    std::set<std::string> written;
+    for (const Loop& loop : loops_of(entry)) {
+      kernels.insert(loop.kernels.begin(), loop.kernels.end());
+      if (!written.insert(loop.name).second) continue;
+      structs += structs_of(loop);
+      calls += concat(" X(::", scope_of(library), "::", loop.name, ");");
+    }
   }
   return {concat("// Written by myops.\n// NOLINTBEGIN\n#pragma once\n\n",
                  "#include <myops/pointwise/routine_code.h>\n\nnamespace ", scope_of(library),
@@ -175,10 +233,10 @@ std::string definitions_source(std::string_view library, std::span<const Entry> 
     text += concat(
         "static constexpr std::initializer_list<myops::pointwise::CompiledRoutine> kRoutines", i,
         " = {\n");
-    for_each_routine(entries[i], [&](auto&& name, auto& /*part*/, auto& lineage, bool of_slope) {
-      text += concat("    myops::pointwise::CompiledRoutine::of<", scope_of(library), "::", name,
-                     ">(\"", lineage, "\", ", of_slope, "),\n");
-    });
+    for (const Loop& loop : loops_of(entries[i])) {
+      text += concat("    myops::pointwise::CompiledRoutine::of<", scope_of(library),
+                     "::", loop.name, ">(\"", loop.key, "\", ", loop.of_slope, "),\n");
+    }
     text += "};\n";
     definitions +=
         concat("    {", definition_of(formula), ", ", definition_of(slope), ", ",

@@ -1,7 +1,7 @@
 // Writes the sources of a library of formulas. The generator and myops.define both use this.
 #pragma once
 
-#include <myops/formula/lineage.h>
+#include <myops/formula/stages.h>
 #include <myops/pointwise/plan.h>
 #include <myops/runtime/cuda/source.h>
 
@@ -21,10 +21,12 @@ struct Entry {
   std::string stem = "formula";  // Of its files.
 };
 
-// A routine's steps for tensors of one type.
+// The steps of a routine, or of one of its stages, for tensors of one type.
 struct Code {
   std::string_view name;  // The formula's.
-  const formula::DerivedGraph& routine;
+  pointwise::Roles roles;
+  formula::Arguments arguments;
+  bool is_derivative;
   const formula::Graph& graph;  // Lowered.
   ElementType type;
 };
@@ -40,7 +42,21 @@ inline constexpr Body kGeneralBody{"pointwise/cuda/body.h", "pointwise::cuda::Ge
 inline constexpr Body kRowsBody{"pointwise/cuda/dense_body.h", "pointwise::cuda::RowsBody", true};
 inline constexpr Body kColumnsBody{kRowsBody.header, "pointwise::cuda::ColumnsBody", true};
 
-pointwise::Roles roles_of(const formula::DerivedGraph& routine);
+// A compiled stage is known by its routine's lineage, this, and its digest.
+inline constexpr char kBeforeDigest = '#';
+
+Code code_of(std::string_view name, const formula::DerivedGraph& routine,
+             const formula::Graph& lowered, ElementType type);
+Code code_of(std::string_view name, const formula::DerivedGraph& routine,
+             const formula::Stage& stage, ElementType type);
+
+// What follows the name of its struct.
+std::string to_text(const Code& code);
+
+// With the numbers that pointwise/cuda/row_body.h describes.
+MYOPS_API cuda::Source source_of_rows(std::string_view name, const formula::DerivedGraph& routine,
+                                      const formula::Stages& stages, ElementType type, int packs,
+                                      uint64_t totals);
 
 MYOPS_API cuda::Source source_of(const Body& body, const Code& code);
 

@@ -11,13 +11,16 @@
 #include <iostream>
 
 // One source is one command for a cross-compiling build's host compiler.
+#include <myops/formula/axes.cpp>
 #include <myops/formula/derivative.cpp>
+#include <myops/formula/factor.cpp>
 #include <myops/formula/graph.cpp>
 #include <myops/formula/laplacian.cpp>
 #include <myops/formula/lineage.cpp>
 #include <myops/formula/lower.cpp>
 #include <myops/formula/repair.cpp>
 #include <myops/formula/source.cpp>
+#include <myops/formula/stages.cpp>
 #include <myops/formula/text.cpp>
 #include <myops/generator/loops.cpp>
 
@@ -61,9 +64,10 @@ std::string facts_of(const Struct& found) {
   return concat('{', field("struct", found.qualified_name), field("signature", signature.text),
                 field("name", signature.name), field("description", found.description),
                 field("builtin", found.entry.builtin), "\"positional_inplace\":", std::boolalpha,
-                found.positional_inplace, ",\"header\":", found.header,
-                ",\"channel_dim\":", found.channel_dim, ",\"inputs\":", signature.inputs,
-                ",\"arguments\":[", arguments, "]}");
+                found.positional_inplace, ",\"own_module\":", found.own_module,
+                ",\"results\":", found.entry.formula.description.graph.results().size(),
+                ",\"header\":", found.header, ",\"channel_dim\":", found.channel_dim,
+                ",\"inputs\":", signature.inputs, ",\"arguments\":[", arguments, "]}");
 }
 
 void generate(const std::string& folder, const std::string& library, std::span<char*> stems) {

@@ -12,7 +12,8 @@ LayerCall::LayerCall(const Layer& layer, c10::ArrayRef<c10::IValue> given)
       options(given.slice(3 + layer.own_tensors).vec()) {
   TORCH_CHECK(given[1].toListRef().size() == numbers.size(), layer.name,
               ": arguments and numbers must be equally long");
-  TORCH_CHECK(formula->value.result_count() == 1, layer.name, ": a formula must have one result");
+  TORCH_CHECK(formula->value.result_count() == 1, layer.name, ": ", formula->op,
+              " has several results, and a layer takes a formula of one");
   for (const auto values : {given[1].toListRef(), given.slice(3, layer.own_tensors)}) {
     for (const c10::IValue& value : values) {
       at::Tensor& tensor = tensors.emplace_back(value.isNone() ? at::Tensor() : value.toTensor());

@@ -20,7 +20,7 @@ struct CompiledRoutine {
     return {lineage, of_slope, Routine::ForFloat32::kSources, PerIsa<cpu::Loops>::of<Routine>()};
   }
 
-  const char* lineage;
+  const char* lineage;  // For a stage of a routine, its digest follows.
   bool of_slope;
   int sources;
   PerIsa<cpu::Loops> cpu;
@@ -36,8 +36,8 @@ struct [[gnu::abi_tag("v5")]] Definition {
   const void* cuda_image;  // A fatbin with their kernels, or null.
 };
 
-// Adds an operator to a user's namespace, or gives the one of that name a new formula. A formula
-// of several results gets only the name. `definition` must live as long as the process.
+// Adds an operator to a user's namespace, or gives the one of that name a new formula.
+// `definition` must live as long as the process.
 MYOPS_API void register_operator(const char* library, const Definition& definition);
 
 // The same while a library loads, when an exception would abort the process. Returns null, or the

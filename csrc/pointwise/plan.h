@@ -34,7 +34,7 @@ struct Roles {
 
 struct Operand {
   void* data;     // Null for a number, and for a result that nobody wants.
-  double number;  // Already rounded to the compute type.
+  double number;  // Already rounded to the compute type. For a summed result, its divisor.
   ElementType type;
   bool summed;                // A result that is summed over the axes where its stride is 0.
   bool keeps_columns;         // On CUDA, one of those that is not summed along axis 0.

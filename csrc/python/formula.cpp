@@ -1,5 +1,6 @@
 #include <myops/formula/source.h>
 #include <myops/generator/loops.h>
+#include <myops/pointwise/execution/staged.h>
 #include <myops/pointwise/schemas/operator.h>
 #include <myops/python/formula.h>
 #include <pybind11/stl.h>
@@ -37,6 +38,7 @@ int add_step(Recording& recording, const std::string& name, const std::vector<in
   for (size_t i = 0; i < operands.size(); ++i)
     check_step(recording, *places[i] = operands[i], reads[i]);
   step.value = std::isnan(number) ? math::kNaN : number;
+  TORCH_CHECK_VALUE(fault_in_number(step) == nullptr, "myops: ", fault_in_number(step));
   step.zero_absorbs = zero_absorbs && !operands.empty();
   return recording.add_as_written(step);
 }
@@ -85,6 +87,16 @@ py::list domain_of(const Formula& formula) {
   return clauses;
 }
 
+// In float32, and with one value for each row wherever that is expected.
+bool is_compiled(const pointwise::Routine& routine) {
+  const formula::Types types{ElementType::float32};
+  if (routine.axes == 0) return routine.specialized(types).compiled != nullptr;
+  const auto& parts = routine.staged(types, routine.formula.parameters_of_rows, true).parts;
+  return std::ranges::all_of(parts, [](const auto& part) {
+    return part.specialized.compiled != nullptr || part.stage.only_passes_sources();
+  });
+}
+
 // By their names.
 std::map<std::string, std::string> sources_of(const PythonFormula& self, const std::string& library,
                                               const std::vector<std::string>& lineages) {
@@ -121,6 +133,13 @@ void bind_formulas(py::module_& module) {
       .def_property_readonly("signature",
                              of([](const Formula& f) { return f.description.signature; }))
       .def_property_readonly("inputs", of([](const Formula& f) { return f.signature.inputs; }))
+      .def_property_readonly("key", of([](const Formula& f) { return f.key; }))
+      .def_property_readonly("axes", of([](const Formula& f) { return f.shapes.axes; }))
+      .def_property_readonly("least_rank",
+                             of([](const Formula& f) { return f.shapes.least_rank(); }))
+      .def_property_readonly("last_axes", of([](const Formula& f) { return f.shapes.last_axes; }))
+      .def_property_readonly("is_pointwise",
+                             of([](const Formula& f) { return f.shapes.is_pointwise(); }))
       .def_property_readonly("domain", of(domain_of))
       .def_property_readonly("is_worth_compiling",
                              of([](const Formula& f) { return is_worth_compiling(f.description); }))
@@ -146,9 +165,7 @@ void bind_formulas(py::module_& module) {
            })
       .def("sources", translating(sources_of))
       .def("is_compiled", translating([](const PythonFormula& self, const std::string& lineage) {
-             return self.pointer->value.derive(lineage)
-                        .specialized({ElementType::float32})
-                        .compiled != nullptr;
+             return is_compiled(self.pointer->value.derive(lineage));
            }))
       .def("__repr__", text)
       .def("__hash__", of([](const Formula& f) { return std::hash<std::string>()(f.version); }))

@@ -42,6 +42,14 @@ bool append(c10::SmallVectorImpl<Parameter>& arguments, PyObject* object, bool i
   return true;
 }
 
+PyObject* tuple_of(at::TensorList results) {
+  py::tuple tuple(results.size());
+  for (size_t r = 0; r < results.size(); ++r) {
+    tuple[r] = py::reinterpret_steal<py::object>(THPVariable_Wrap(results[r]));
+  }
+  return tuple.release().ptr();
+}
+
 // Returns None, having done nothing, unless every argument is a plain tensor or number. The caller
 // then goes through torch.ops, which knows subclasses, proxies and __torch_function__ modes.
 PyObject* call(PyObject* capsule, PyObject* const* given, Py_ssize_t count) {
@@ -56,6 +64,12 @@ PyObject* call(PyObject* capsule, PyObject* const* given, Py_ssize_t count) {
   c10::SmallVector<Parameter, 6> arguments;
   for (Py_ssize_t i = 0; i < count; ++i) {
     if (!append(arguments, given[i], i < callee.inputs)) Py_RETURN_NONE;
+  }
+  if (callee.op.results > 1) {
+    return tuple_of([&] {
+      const py::gil_scoped_release others_may_run;
+      return pointwise::invoke_for_all(callee.op, arguments);
+    }());
   }
   at::Tensor result;
   {
@@ -104,11 +118,7 @@ PyObject* evaluate(PyObject* capsule, PyObject* const* given, Py_ssize_t count) 
     const py::gil_scoped_release others_may_run;
     results = pointwise::evaluate(pass);
   }
-  py::tuple tuple(results.size());
-  for (size_t r = 0; r < results.size(); ++r) {
-    tuple[r] = py::reinterpret_steal<py::object>(THPVariable_Wrap(std::move(results[r])));
-  }
-  return tuple.release().ptr();
+  return tuple_of(results);
   END_HANDLE_TH_ERRORS
 }
 

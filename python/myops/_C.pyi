@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from torch import Tensor, dtype
 
@@ -13,7 +13,12 @@ class Formula:
     text: str
     version: str
     signature: str
+    key: str
     inputs: int
+    axes: int
+    least_rank: int
+    last_axes: dict[int, int]
+    is_pointwise: bool
     domain: list[tuple[int, float, bool, bool, bool]]
     is_worth_compiling: bool
     steps: list[_Step]
@@ -44,7 +49,7 @@ def read_signature(text: str, /) -> tuple[str, int, list[tuple[str, str]]]: ...
 def overloads_of(name: str, /) -> dict[tuple[bool, bool], list[str]]: ...
 def define_operator(library: str, text: str, /) -> None: ...
 def for_each_operator(callback: Callable[[str], None], /) -> None: ...
-def make_caller(name: str, inputs: int, writes: int, /) -> Callable[..., Tensor | None]: ...
+def make_caller(name: str, inputs: int, writes: int, /) -> Callable[..., Any]: ...
 def make_evaluator(
     formula: Formula, dtype: dtype, is_wide: list[bool], /
 ) -> Callable[..., tuple[Tensor, ...] | None]: ...

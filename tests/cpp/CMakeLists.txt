@@ -9,7 +9,7 @@ else()
   find_package(GTest REQUIRED)
 endif()
 
-# In <myops_table.h>, MYOPS_FOR_EACH_OPERATOR(X) calls X(name, Class).
+# In <myops_table.h>, MYOPS_FOR_EACH_OPERATOR(X) calls X(name, Class), except for the norms.
 include_directories("${PROJECT_BINARY_DIR}/myops_sources" "${CMAKE_CURRENT_SOURCE_DIR}")
 
 # The tests themselves are not optimised, which halves their build time.
@@ -21,7 +21,7 @@ function(add_gtest name)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
 endfunction()
 
-add_gtest(api_test api_test.cpp functions_test.cpp layers_test.cpp stored_test.cpp)
+add_gtest(api_test api_test.cpp functions_test.cpp layers_test.cpp norms_test.cpp stored_test.cpp)
 target_compile_definitions(api_test PRIVATE MYOPS_STORED="${PROJECT_SOURCE_DIR}/tests/stored")
 
 # For host_launcher.h. The arguments are more flags for the kernels that it compiles.
@@ -63,8 +63,8 @@ launch_on_host(sanitized_test ${sanitizers})
 set_tests_properties(sanitized_test PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
 
 # The parser reads users' files. This has its own copy of it, and of all that a graph then meets.
-set(graph_sources formula/derivative formula/graph formula/lower formula/repair formula/source
-    formula/text
+set(graph_sources formula/axes formula/derivative formula/factor formula/graph formula/laplacian
+    formula/lineage formula/lower formula/repair formula/source formula/stages formula/text
     pointwise/evaluator/schedule)
 list(TRANSFORM graph_sources REPLACE ".+" "${PROJECT_SOURCE_DIR}/csrc/\\0.cpp")
 add_gtest(fuzz_test fuzz_test.cpp ${graph_sources})

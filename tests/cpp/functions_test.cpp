@@ -9,7 +9,8 @@ namespace {
 
 // The value and the derivative of a function of Symbols.
 std::pair<double, double> value_and_slope(double x, auto function) {
-  const auto graph = formula::Graph::of([&] { return function(formula::argument(0)); });
+  const auto graph =
+      formula::Graph::of([&] { return std::vector{function(formula::argument(0))}; });
   const auto made = pointwise::Formula::of({"f(x)", graph});
   const auto run = [&](const char* lineage) {
     const at::Tensor point = at::scalar_tensor(x, at::kDouble);

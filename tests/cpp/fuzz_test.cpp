@@ -6,6 +6,7 @@
 #include <myops/formula/lower.h>
 #include <myops/formula/repair.h>
 #include <myops/formula/source.h>
+#include <myops/formula/stages.h>
 #include <myops/pointwise/evaluator/schedule.h>
 
 #include <cstdlib>
@@ -41,6 +42,30 @@ divide 19 17
 results 20 5
 )";
 
+constexpr std::string_view kSeedWithAxes = R"(myops formula 1
+seed(x, y; a=1, b=a)
+argument 0
+argument 1
+argument 2
+argument 3
+mean 1 0
+add 4 2
+sqrt 5
+divide 1 6
+nonempty 6 7
+amax 6 8
+index 2
+less 10 9
+where 7 3 11
+only_last 1 3
+sum 3 12 13
+length 5 1
+exp 14
+multiply 16 15
+with_ndim 4 17
+results 18 6
+)";
+
 const std::vector<std::string> kWords{"0",
                                       "1",
                                       "2",
@@ -63,6 +88,8 @@ const std::vector<std::string> kWords{"0",
                                       "and",
                                       "equal",
                                       "floor",
+                                      "mean 2",
+                                      "sum 1",
                                       "route",
                                       "incoming",
                                       "own_result",
@@ -108,18 +135,45 @@ std::string mutated(std::string text, std::mt19937& random) {
   return text;
 }
 
+// Each stage must be pointwise, and read only what earlier ones have made.
+void exercise_stages(const formula::Description& parsed) {
+  const formula::DerivedGraph value(parsed);
+  std::vector<int> all(value.arguments.arity);
+  std::iota(all.begin(), all.end(), 0);
+  const formula::DerivedGraph backward(value, {formula::Derivation::Kind::backward, all, {0}}, "");
+  const formula::DerivedGraph twice(backward, {formula::Derivation::Kind::forward, {0}}, "");
+  for (const formula::DerivedGraph* routine : {&value, &backward, &twice}) {
+    const formula::Stages stages(*routine, lower(routine->graph, {ElementType::float32}),
+                                 parameters_of_rows(value.graph, value.arguments));
+    std::vector<bool> is_made(routine->arguments.count + stages.shape_values.size(), true);
+    is_made.resize(stages.varies.size());
+    for (const formula::Stage& stage : stages.list) {
+      for (const int source : stage.sources) {
+        ASSERT_TRUE(is_made[source] && (stages.varies[source] & ~stage.varies) == 0)
+            << to_text(parsed);
+      }
+      pointwise::cpu::Schedules(stage.graph, stage.arguments, true).careful();
+      for (const formula::Stage::Result& result : stage.results) {
+        if (result.kind != formula::Stage::Result::output) is_made[result.target] = true;
+      }
+    }
+  }
+}
+
 void exercise(const formula::Description& parsed) {
   const std::string canonical = to_text(parsed);
   ASSERT_EQ(to_text(formula::parse(canonical)), canonical);
-  if (parsed.graph.results().size() == 1) to_header(parsed, "Fuzzed");
+  to_header(parsed, "Fuzzed");
+  if (axes_of(parsed.graph) != 0) return exercise_stages(parsed);
 
   const int arity = formula::Signature(parsed.signature).size;
   std::vector<int> all(arity);
   std::iota(all.begin(), all.end(), 0);
   const std::vector<int> first{0};
-  const formula::Graph backward = backward_graph(parsed.graph, {1, arity, arity}, all, first);
+  const formula::Graph value = without_shape_rules(parsed.graph);
+  const formula::Graph backward = backward_graph(value, {1, arity, arity}, all, first);
   const formula::Graph twice = forward_graph(backward, {1, arity, arity + 1}, first);
-  for (const auto& [graph, count] : {std::pair(&parsed.graph, arity), {&twice, arity + 2}}) {
+  for (const auto& [graph, count] : {std::pair(&value, arity), {&twice, arity + 2}}) {
     // The scheduler raises if a step that it cannot compute is left.
     const pointwise::cpu::Schedules schedules(lower(*graph, {ElementType::bfloat16, 4}),
                                               {1, arity, count}, count > arity);
@@ -143,7 +197,7 @@ TEST(Fuzz, TextIsRefusedOrWorks) {
   const char* asked = std::getenv("MYOPS_FUZZ_ROUNDS");
   const int rounds = asked != nullptr ? std::stoi(asked) : 8000;
   std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): the test must repeat.
-  std::vector<std::string> corpus{std::string(kSeed)};
+  std::vector<std::string> corpus{std::string(kSeed), std::string(kSeedWithAxes)};
   for (int round = 0; round < rounds; ++round) {
     const std::string text = mutated(corpus[random() % corpus.size()], random);
     formula::Description parsed;

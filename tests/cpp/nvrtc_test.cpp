@@ -127,6 +127,13 @@ class AtRunTime : public ::testing::Test {
   }
 MYOPS_FOR_EACH_OPERATOR(MYOPS_TEST_SECOND_ORDER)
 
+// The host cannot run the kernel that holds a row, so this goes stage by stage.
+TEST_F(AtRunTime, StagesOfANorm) {
+  const std::string key = find_operator("myops::layer_norm").formula()->key;
+  const Tensor x = at::randn({3, 70});
+  check(key, "b0,1:0", {x, at::randn({70}), {}, {}, x.cos()}, {0, 1});
+}
+
 TEST_F(AtRunTime, OtherTypesAndCards) {
   architectures = {75, 90};
   for (const auto type : {at::kDouble, at::kHalf, at::kBFloat16})

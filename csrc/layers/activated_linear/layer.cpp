@@ -106,6 +106,11 @@ void for_each_block(const Problem& problem, const Blocks& blocks, auto visit) {
   }
 }
 
+// A block has whole rows of the features, and may cut or drop any other axis.
+bool has_kernels(Target /*target*/, const LayerCall& call) {
+  return std::cmp_less_equal(std::bit_width(call.formula->shapes.axes), call.options[0].toInt());
+}
+
 Tensor compose(const LayerCall& call) {
   const Problem problem(call);
   const Tensor features =
@@ -244,7 +249,7 @@ constinit const myops::layers::Layer myops::layers::kActivatedLinear{
     .own_tensors = 2,
     .options = 2,
     .compose = activated_linear::compose,
-    .has_kernels = nullptr,
+    .has_kernels = activated_linear::has_kernels,
     .forward = activated_linear::forward,
     .backward = activated_linear::backward,
 };

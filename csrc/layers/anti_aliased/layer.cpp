@@ -146,6 +146,7 @@ bool has_kernels(Target target, const LayerCall& call) {
            (filter.sym_numel() == kTaps && !(filter.requires_grad() && at::GradMode::is_enabled()));
   };
   return is_usual(call.own(0)) && is_usual(call.own(1)) && !call.formula->in_float64 &&
+         call.formula->shapes.is_pointwise() &&
          (target == Target::cpu || call.formula->signature.inputs <= kMostInputsOnCuda);
 }
 

@@ -32,6 +32,7 @@ pointwise::Tensors spread(const LayerCall& call, at::TensorList tensors) {
 pointwise::Pass pass_of(const LayerCall& call) {
   const formula::Signature& signature = call.formula->signature;
   call.check_arguments(signature.size, signature.inputs);
+  check_fit(call.formula->shapes.is_pointwise(), kLaplacianRows.name);
   const at::Tensor& weights = call.own(0);
   const int64_t rows = call.tensors[0].dim() > 0 ? call.tensors[0].size(0) : 0;
   pointwise::Derivation derivation{pointwise::Derivation::Kind::laplacian};

@@ -51,7 +51,7 @@ void autograd_kernel(const Overload& overload, c10::DispatchKeySet keys, Stack& 
   } else {
     run_differentiably(call.pass, [&] {
       run_below(overload.handle(), keys, stack);
-      return Tensors{stack.back().toTensor()};
+      return overload.results_on(stack);
     });
   }
 }

@@ -68,7 +68,7 @@ torch::autograd::edge_list edges_of(const Pass& pass) {
 variable_list PassRule::backward(const variable_list& incoming,
                                  const BackwardContext& context) const {
   pass.formula->check_is_current();
-  const std::vector<int>& wanted = context.wanted;
+  std::vector<int> wanted = context.wanted;
   variable_list gradients(pass.size());
   Pass derived{pass.formula, pass.routine, pass.arguments, {}, pass.dtype};
   for (size_t i = 0; i < saved_positions.size(); ++i) {
@@ -79,6 +79,13 @@ variable_list PassRule::backward(const variable_list& incoming,
     if (!incoming[r].defined()) continue;
     derivation.results.push_back(static_cast<int>(r));
     derived.arguments.push_back({incoming[r]});
+  }
+  if (pass.routine->is_value() && incoming.size() > 1) {
+    // As in eager code, an argument that only unused results read has no gradient.
+    uint64_t reached = 0;
+    for (const int r : derivation.results) reached |= pass.formula->reached_from[r];
+    std::erase_if(wanted, [&](int position) { return (reached >> position & 1) == 0; });
+    derivation.arguments = wanted;
   }
   if (wanted.empty() || derivation.results.empty()) return gradients;
   if (reads_result) bypass_result_node(derived);
@@ -122,7 +129,8 @@ PassBackward::PassBackward(const Pass& pass, bool in_place)
   // The gradient of a value has the full shape, so an input or a fixed parameter that no derivative
   // reads need not be saved. A number stands in for it.
   const Routine* slopes = nullptr;
-  if (pass.routine->is_value() && std::ranges::max(pass.result_specs) < 0) {
+  if (pass.routine->is_value() && pass.routine->axes == 0 &&
+      std::ranges::max(pass.result_specs) < 0) {
     Derivation derivation{Kind::backward};
     for (int i = 0; i < pass.size(); ++i) {
       if (next_edge(i).is_valid()) derivation.arguments.push_back(i);

@@ -9,8 +9,6 @@
 namespace myops::pointwise::cpu {
 namespace {
 
-constexpr int64_t kElementsPerThread = 16384;
-
 constexpr int64_t kStackBytes = 64 * 1024;
 
 // One thread's buffers, and its walk over tiles.
@@ -234,23 +232,7 @@ class Worker {
 template <class T>
 void run_tiles(const Plan& plan, Method method) {
   const Tiling tiling(plan, TileFunction<T>::block_of(method), method.loop);
-  const Operand* results = plan.operands + plan.sources;
-  if (std::none_of(results, results + plan.results, [](const Operand& r) { return r.summed; })) {
-    const int64_t tile_length = tiling.row_length * tiling.extent[tiling.whole_axes];
-    parallel_for(tiling.count, divide_up(kElementsPerThread, tile_length),
-                 [&](int64_t first, int64_t end) {
-                   Worker<T>(plan, tiling, method).run(first, end, nullptr);
-                 });
-    return;
-  }
-  PartialSums sums(plan, tiling);
-  parallel_for(sums.chunks(), 1, [&](int64_t first, int64_t end) {
-    Worker<T> worker(plan, tiling, method);
-    for (int64_t chunk = first; chunk < end; ++chunk) {
-      worker.run(sums.first_tile(chunk), sums.first_tile(chunk + 1), sums.open(chunk));
-    }
-  });
-  sums.finish();
+  share_tiles(plan, tiling, [&] { return Worker<T>(plan, tiling, method); });
 }
 
 }  // namespace

@@ -36,6 +36,11 @@ struct Staging {
   void (*gather_listed[kElementTypeCount])(void* buffer, const void* tensor, Listed tile);
   void (*scatter_listed[kElementTypeCount])(const void* buffer, void* tensor, Listed tile);
   void (*accumulate_listed[2])(const void* buffer, double* sums, Listed tile);
+
+  // A number for each row of a tile, whose columns are contiguous.
+  void (*sum_of_rows[kElementTypeCount])(void* buffer, const void* tensor, Tile tile,
+                                         int64_t divisor);
+  void (*max_of_rows[kElementTypeCount])(void* buffer, const void* tensor, Tile tile);
 };
 
 }  // namespace myops::pointwise::cpu

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <myops/pointwise/cpu/interleave.h>
+#include <myops/pointwise/cpu/reduce_kernels.h>
 #include <myops/pointwise/cpu/staging.h>
 #include <myops/runtime/capability.h>
 #include <myops/runtime/convert_blocks.h>
@@ -159,17 +160,6 @@ void accumulate_listed(const void* buffer, double* sums, Listed tile) {
 }
 
 template <class T>
-MYOPS_INLINE Native<double> load_as_double(const T* from) {
-  const auto narrow = math::Vec<T, Native<double>::kLanes>::load(from);
-#ifdef __AVX2__
-  if constexpr (sizeof narrow == 16 && sizeof(T) == 4) {  // GCC 12 converts this in two halves.
-    return decltype(narrow.template to<double>())::of(_mm256_cvtps_pd(narrow.lanes));
-  }
-#endif
-  return narrow.template to<double>();
-}
-
-template <class T>
 MYOPS_INLINE double sum_of(const T* values, int64_t count) {
   using V = math::Repeated<Native<T>, 4>;
   double sum = 0;
@@ -245,6 +235,7 @@ constinit const myops::pointwise::cpu::Staging
         {MYOPS_FOR_BOTH_WIDE_TYPES(accumulate)}, {MYOPS_FOR_ALL_TYPES(gather_pair)},
         {MYOPS_FOR_ALL_TYPES(scatter_pair)},     {MYOPS_FOR_ALL_TYPES(gather_listed)},
         {MYOPS_FOR_ALL_TYPES(scatter_listed)},   {MYOPS_FOR_BOTH_WIDE_TYPES(accumulate_listed)},
+        {MYOPS_FOR_ALL_TYPES(sum_of_rows)},      {MYOPS_FOR_ALL_TYPES(max_of_rows)},
 };
 #undef MYOPS_FOR_ALL_TYPES
 #undef MYOPS_FOR_BOTH_WIDE_TYPES

@@ -15,7 +15,7 @@ constexpr int64_t kBlock = 1024;
 
 }  // namespace
 
-PartialSums::PartialSums(const Plan& plan, const Tiling& tiling) : plan_(plan), tiling_(tiling) {
+PartialSums::PartialSums(const Plan& plan, const TileGrid& tiling) : plan_(plan), tiling_(tiling) {
   const int64_t elements = plan.element_count();
   int64_t chunks = std::min({divide_up(elements, kElementsPerChunk), kMostChunks, tiling.count});
   // With a large parameter, many chunks would spend their time clearing and adding up sums.
@@ -79,6 +79,7 @@ void PartialSums::finish() const {
             totals[i - begin] += window.sums[i - window.begin];
           }
         }
+        for (int64_t i = 0; result.number != 1 && i < end - begin; ++i) totals[i] /= result.number;
         if (result.type == ElementType::float64) {
           std::copy_n(totals.begin(), end - begin, static_cast<double*>(result.data) + begin);
         } else {

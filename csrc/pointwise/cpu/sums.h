@@ -3,7 +3,10 @@
 #pragma once
 
 #include <myops/pointwise/cpu/tiling.h>
+#include <myops/runtime/parallel.h>
 
+#include <algorithm>
+#include <numeric>
 #include <vector>
 
 namespace myops::pointwise::cpu {
@@ -17,7 +20,7 @@ struct Window {
 
 class PartialSums {
  public:
-  PartialSums(const Plan& plan, const Tiling& tiling);
+  PartialSums(const Plan& plan, const TileGrid& tiling);
 
   [[nodiscard]] int64_t chunks() const { return chunks_; }
   [[nodiscard]] int64_t first_tile(int64_t chunk) const { return tiling_.count * chunk / chunks_; }
@@ -33,9 +36,31 @@ class PartialSums {
   int64_t divide_into(int64_t chunks);
 
   const Plan& plan_;
-  const Tiling& tiling_;
+  const TileGrid& tiling_;
   int64_t chunks_ = 0;
   std::vector<Window> windows_;
 };
+
+// Shares the tiles among torch's threads. Each makes a worker, which has `run(first, end,
+// windows)`.
+void share_tiles(const Plan& plan, const TileGrid& tiling, auto make_worker) {
+  constexpr int64_t kElementsPerThread = 16384;
+  const Operand* results = plan.operands + plan.sources;
+  if (std::none_of(results, results + plan.results, [](const Operand& r) { return r.summed; })) {
+    const int64_t tile_length =
+        std::accumulate(tiling.extent, tiling.extent + tiling.rank, int64_t{1}, std::multiplies{});
+    parallel_for(tiling.count, divide_up(kElementsPerThread, tile_length),
+                 [&](int64_t first, int64_t end) { make_worker().run(first, end, nullptr); });
+    return;
+  }
+  PartialSums sums(plan, tiling);
+  parallel_for(sums.chunks(), 1, [&](int64_t first, int64_t end) {
+    auto worker = make_worker();
+    for (int64_t chunk = first; chunk < end; ++chunk) {
+      worker.run(sums.first_tile(chunk), sums.first_tile(chunk + 1), sums.open(chunk));
+    }
+  });
+  sums.finish();
+}
 
 }  // namespace myops::pointwise::cpu

@@ -17,8 +17,9 @@ class TileFunction {
     return method.loop != nullptr ? method.loop->block : interpreter_for<T>().block;
   }
 
-  // A call's flows may differ from these only by being native where these are 16-bit or summed.
-  TileFunction(Method method, c10::ArrayRef<Flow> flows, int sources, bool interleaves = false)
+  // A call's flows may differ from these by being native where these are 16-bit or summed. With
+  // `may_convert`, they may also be 16-bit or interleaved where these are native.
+  TileFunction(Method method, c10::ArrayRef<Flow> flows, int sources, bool may_convert = false)
       : repair_(*method.schedules) {
     if (const Loop* loop = method.loop) {
       bool is_uniform = loop->uniform != nullptr;
@@ -26,7 +27,7 @@ class TileFunction {
         is_uniform = is_uniform && (!loop->roles.is_parameter(i) || flows[i] == Flow::uniform);
       }
       const auto is_narrow = [](Flow f) { return f == Flow::float16 || f == Flow::bfloat16; };
-      const bool converts = interleaves || std::ranges::any_of(flows, is_narrow);
+      const bool converts = may_convert || std::ranges::any_of(flows, is_narrow);
       function_ = !is_uniform ? loop->general : converts ? loop->uniform_converting : loop->uniform;
       return;
     }

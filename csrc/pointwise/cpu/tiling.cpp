@@ -41,7 +41,8 @@ int64_t prefetch_distance(const Plan& plan, const Operand& operand) {
 
 }  // namespace
 
-Tiling::Tiling(const Plan& plan, int block, const Loop* loop) : rank(plan.rank) {
+Tiling::Tiling(const Plan& plan, int block, const Loop* loop) {
+  rank = plan.rank;
   while (whole_axes + 1 < rank && plan.sizes[whole_axes + 1] > 1 &&
          row_length * plan.sizes[whole_axes] < (whole_axes == 0 ? kShortRow : kShortPlane)) {
     row_length *= plan.sizes[whole_axes++];
@@ -139,7 +140,7 @@ void Tiling::list_offsets(const Plan& plan) {
   }
 }
 
-void Tiling::locate(int64_t tile, int64_t* index) const {
+void TileGrid::locate(int64_t tile, int64_t* index) const {
   std::fill_n(index, rank, 0);
   for (int axis = 0; tile > 0; ++axis) {
     index[axis] = tile % counts[axis] * extent[axis];

@@ -23,22 +23,26 @@ enum class Access : uint8_t {
 
 inline bool is_buffered(Access access) { return access >= Access::staged; }
 
-// A tile is part of one row of axis 0. If rows are short, it is the whole of the first axes and
-// part of the next. Tiles are numbered with axis 0 fastest.
-struct Tiling {
-  // `loop` is null for the evaluator.
-  Tiling(const Plan& plan, int block, const Loop* loop);
-
+// Tiles are numbered with axis 0 fastest.
+struct TileGrid {
   // The index, along each axis, of a tile's first element.
   void locate(int64_t tile, int64_t* index) const;
 
-  int rank;
-  int whole_axes = 0;
-  int64_t row_length = 1;    // Elements in those axes.
+  int rank = 0;
   int64_t extent[kMaxRank];  // Of a full tile.
   int64_t counts[kMaxRank];  // Of tiles.
   int64_t count = 1;
-  int64_t buffer_length;  // Of a buffered operand, in elements.
+};
+
+// A tile is part of one row of axis 0. If rows are short, it is the whole of the first axes and
+// part of the next.
+struct Tiling : TileGrid {
+  // `loop` is null for the evaluator.
+  Tiling(const Plan& plan, int block, const Loop* loop);
+
+  int whole_axes = 0;
+  int64_t row_length = 1;  // Elements in those axes.
+  int64_t buffer_length;   // Of a buffered operand, in elements.
   PerOperand<Access> access;
   PerOperand<Flow> flows;
   PerOperand<int64_t> ahead;  // As in Streams.

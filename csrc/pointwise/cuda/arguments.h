@@ -68,6 +68,7 @@ struct Sums {
     int64_t row_stride, column_stride;
     int team_bits;  // The logarithm of how many threads share a row.
     int64_t end_block;
+    double divisor;
   } matrices[kMostMatrices];
 };
 

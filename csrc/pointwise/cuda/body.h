@@ -67,7 +67,7 @@ struct GeneralBody {
     for (int r = 0; r < kResults; ++r) {
       const Operand& result = launch.operands[kSources + r];
       if (Code::kIsBackward && result.summed) {
-        sums[r] = sums[r] + only_first(count, out[r]);
+        sums[r] = sums[r] + only_first(count, out[r], 0);
       } else if (result.data != nullptr) {
         store_pack(out[r], result, offset_of(kSources + r), count);
       }
@@ -88,14 +88,6 @@ struct GeneralBody {
                  static_cast<int>(smaller(kPack, left)));
       }
     }
-  }
-
-  MYOPS_INLINE static V only_first(int count, V value) {
-    T lanes[kPack];
-    value.store(lanes);
-    MYOPS_UNROLL
-    for (int i = 1; i < kPack; ++i) lanes[i] = i < count ? lanes[i] : T{0};
-    return V::load(lanes);
   }
 };
 

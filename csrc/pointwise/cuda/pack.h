@@ -108,6 +108,16 @@ MYOPS_INLINE void store_as(V value, Stored* to, int64_t /*stride*/, int /*count*
   math::store_narrowed<1>(value, to);
 }
 
+// The lanes from `count` on become `rest`.
+template <class V>
+MYOPS_INLINE V only_first(int count, V value, typename V::Element rest) {
+  typename V::Element lanes[V::kLanes];
+  value.store(lanes);
+  MYOPS_UNROLL
+  for (int i = 0; i < V::kLanes; ++i) lanes[i] = i < count ? lanes[i] : rest;
+  return V::load(lanes);
+}
+
 template <class V>
 MYOPS_INLINE V load_pack(const Operand& source, int64_t offset, int count) {
   if (source.data == nullptr) return V(source.number);

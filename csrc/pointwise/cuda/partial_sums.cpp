@@ -30,7 +30,7 @@ PartialSums::PartialSums(Plan& plan, const int64_t* places, c10::Device device)
 
 // The matrix is laid out so that neighbours along axis 0 write neighbours.
 void PartialSums::add(const Plan& plan, const int64_t* places, Operand& result) {
-  Sums::Matrix matrix{nullptr, result.data, result.type, 1, 1, 1, 1, 0, 0};
+  Sums::Matrix matrix{nullptr, result.data, result.type, 1, 1, 1, 1, 0, 0, result.number};
   for (int axis = 0; axis < plan.rank; ++axis) {
     if (result.strides[axis] == 0) matrix.columns *= places[axis];
     if (result.strides[axis] != 0) matrix.rows *= plan.sizes[axis];
@@ -74,7 +74,7 @@ void PartialSums::finish() const {
           .options(terms.options().dtype(scalar_type_of(matrix.type)))
           .target_device(device_)
           .make_tensor()
-          .copy_(terms.sum(1));
+          .copy_(terms.sum(1).div_(matrix.divisor));
       continue;
     }
     matrix.end_block = blocks += divide_up(matrix.rows << matrix.team_bits, kThreadsPerBlock);

@@ -53,7 +53,8 @@ void launch_dense(const Plan& plan, const Grid& grid, const Kernels& kernels, c1
 }  // namespace
 
 const Kernel& Kernels::of(const generator::Body& body) const {
-  if (roles_.sources + roles_.results > kMostOperands || code_.graph.steps().size() > kMostSteps) {
+  if (roles().sources + roles().results > kMostOperands ||
+      code_.graph.steps().size() > kMostSteps) {
     throw myops::cuda::Unavailable(c10::str("a CUDA kernel may have at most ", kMostOperands,
                                             " operands and ", kMostSteps, " steps"));
   }

@@ -19,12 +19,11 @@ class Kernels {
 
   [[nodiscard]] const Kernel& of(const generator::Body& body) const;
 
-  [[nodiscard]] Roles roles() const { return roles_; }
+  [[nodiscard]] Roles roles() const { return code_.roles; }
 
  private:
   generator::Code code_;
   const void* image_;
-  Roles roles_ = generator::roles_of(code_.routine);
   mutable c10::Synchronized<std::map<const generator::Body*, const Kernel*>> made_;
 };
 

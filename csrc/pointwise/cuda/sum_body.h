@@ -40,6 +40,7 @@ struct SumBody {
       shared.sums[thread] = total;
     } else if (member == 0) {
       for (int i = 0; i < team; ++i) total += shared.sums[thread + i * (along_rows ? 1 : rows)];
+      if (matrix.divisor != 1) total /= static_cast<T>(matrix.divisor);
       store_element(total, matrix.totals, matrix.type, row);
     }
   }

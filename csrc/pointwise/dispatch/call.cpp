@@ -2,9 +2,10 @@
 #include <c10/core/DefaultDtype.h>
 #include <myops/pointwise/dispatch/call.h>
 #include <myops/pointwise/execution/compute.h>
-#include <myops/pointwise/execution/layout.h>
+#include <myops/pointwise/execution/lengths.h>
 #include <myops/runtime/destination.h>
 
+#include <bit>
 #include <cmath>
 
 namespace myops::pointwise {
@@ -60,6 +61,34 @@ double read_number(const Pass& pass, int position, const c10::IValue& given) {
   return rounded;
 }
 
+void check_shapes(const Pass& pass) {
+  const Formula& formula = *pass.formula;
+  const formula::ShapeRules& rules = formula.shapes;
+  const int ndim = rules.ndim;
+  pass.for_each_tensor([&](int position, const at::Tensor& tensor) {
+    const bool is_input = position < formula.signature.inputs;
+    TORCH_CHECK_VALUE(ndim == 0 || (is_input ? tensor.dim() == ndim : tensor.dim() <= ndim),
+                      formula.op, ": it was defined with ndim=", ndim, ", but ",
+                      formula.name_of(position), " has the shape ", tensor.sym_sizes());
+    const auto limit = rules.last_axes.find(position);
+    const int64_t fixed = limit == rules.last_axes.end() ? 0 : tensor.dim() - limit->second;
+    for (int64_t axis = 0; axis < fixed; ++axis) {
+      TORCH_CHECK_VALUE(known_equal(tensor.sym_size(axis), 1), formula.op, ": ",
+                        formula.name_of(position), " has the shape ", tensor.sym_sizes(),
+                        ", and cannot vary along dim=", axis - tensor.dim(),
+                        ", since the formula uses it where it has moved or dropped that axis");
+    }
+  });
+  const auto shape = broadcast_shape<c10::SymInt>(pass);
+  const auto depth = static_cast<int64_t>(std::bit_width(rules.axes));
+  TORCH_CHECK_INDEX(depth <= std::max<int64_t>(std::ssize(shape), 1), formula.op,
+                    ": it looks along dim=", -depth, ", but its arguments have the shape ",
+                    c10::SymIntArrayRef(shape));
+  TORCH_CHECK_INDEX(!known_equal(count_along<c10::SymInt>(shape, rules.nonempty), 0), formula.op,
+                    ": an empty row has no maximum or minimum, and its arguments have the shape ",
+                    c10::SymIntArrayRef(shape));
+}
+
 }  // namespace
 
 Pass value_pass(FormulaPointer given, c10::function_ref<const c10::IValue&(int)> value_at) {
@@ -76,6 +105,8 @@ Pass value_pass(FormulaPointer given, c10::function_ref<const c10::IValue&(int)>
     if (signature.arguments[i].same_as >= 0 && !value.toTensor().defined()) continue;
     check_tensor(formula, i, pass.arguments[i].tensor = value.toTensor());
   }
+  if (!formula.shapes.is_pointwise()) check_shapes(pass);
+  pass.result_specs.assign(formula.value.result_count(), kAsValue);
   pass.dtype = result_type(pass);
   if (goes_to_builtin(pass)) return pass;
 

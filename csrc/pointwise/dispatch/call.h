@@ -8,8 +8,8 @@
 namespace myops::pointwise {
 
 // The pass that gives a formula's value. `value_at(i)` is a tensor, a number or None for each name
-// in its signature. Checks the types and the numbers; shapes and devices are checked where they are
-// first needed.
+// in its signature. Checks the types, the numbers and the formula's rules for shapes. Broadcasting
+// and devices are checked where they are first needed.
 Pass value_pass(FormulaPointer given, c10::function_ref<const c10::IValue&(int)> value_at);
 
 // Integer and complex tensors, with number parameters, go to the formula's ATen builtin.

@@ -10,21 +10,31 @@ namespace {
 using torch::jit::Stack;
 using Kind = Derivation::Kind;
 
+constexpr const char* kApplySchema = "str formula, Tensor?[] tensors, float[] numbers";
+
 // A formula that is given as text, with a public operator's checks and rule on types.
-void apply(const c10::OperatorHandle& /*op*/, Stack* stack) {
-  const auto given = torch::jit::last(*stack, 3);
+Tensors applied(c10::ArrayRef<c10::IValue> given) {
   const FormulaPointer found = Formula::find(given[0].toStringView());
   const Formula& formula = *found;
   const auto tensors = given[1].toListRef();
   const auto numbers = given[2].toListRef();
   check_fit(std::ssize(tensors) == formula.signature.size && numbers.size() == tensors.size() &&
-                formula.value.result_count() == 1 && formula.key.find('\n') != std::string::npos,
+                formula.key.find('\n') != std::string::npos,
             formula.op);
-  at::Tensor result = evaluate(value_pass(found, [&](int i) -> const c10::IValue& {
+  return evaluate(value_pass(found, [&](int i) -> const c10::IValue& {
     return tensors[i].isNone() ? numbers[i] : tensors[i];
-  }))[0];
+  }));
+}
+
+void apply(const c10::OperatorHandle& /*op*/, Stack* stack) {
+  Tensors results = applied(torch::jit::last(*stack, 3));
+  check_fit(results.size() == 1, "myops::_apply");
   torch::jit::drop(*stack, 3);
-  stack->emplace_back(std::move(result));
+  stack->emplace_back(std::move(results[0]));
+}
+
+void apply_several(const c10::OperatorHandle& /*op*/, Stack* stack) {
+  replace_with_list(*stack, 3, applied(torch::jit::last(*stack, 3)));
 }
 
 // Programs that the first release exported name the next two. Both begin with these arguments.
@@ -74,13 +84,15 @@ void gradients(const c10::OperatorHandle& /*op*/, Stack* stack) {
 
 void attach(torch::Library& library) {
   library.impl("_apply", torch::CppFunction::makeFromBoxedFunction<apply>());
+  library.impl("_apply_several", torch::CppFunction::makeFromBoxedFunction<apply_several>());
   library.impl("_derivative", torch::CppFunction::makeFromBoxedFunction<derivative>());
   library.impl("_gradients", torch::CppFunction::makeFromBoxedFunction<gradients>());
 }
 
 TORCH_LIBRARY_FRAGMENT(myops, library) {
   for (const std::string& schema : {
-           c10::str("_apply(str formula, Tensor?[] tensors, float[] numbers) -> Tensor", ""),
+           c10::str("_apply(", kApplySchema, ") -> Tensor"),
+           c10::str("_apply_several(", kApplySchema, ") -> Tensor[]"),
            c10::str("_derivative(", kTermSchema, ") -> Tensor"),
            c10::str("_gradients(", kTermSchema, ", int[] wanted) -> Tensor[]"),
        }) {

@@ -4,6 +4,8 @@
 #include <myops/pointwise/schemas/internal.h>
 #include <myops/runtime/destination.h>
 
+#include <bit>
+
 namespace myops::pointwise {
 namespace {
 
@@ -20,11 +22,13 @@ Tensors compute_on(Target target, const Pass& pass, const at::Tensor& into = {})
 // The older vmap, behind is_grads_batched. Every tensor gets the batch axes in front.
 Tensors evaluate_batched(const Pass& logical) {
   std::vector<at::Tensor> tensors;
-  int64_t rank = 0;
+  int64_t own_rank = 0;
   logical.for_each_tensor([&](int /*position*/, const at::Tensor& tensor) {
     tensors.push_back(tensor);
-    rank = std::max(rank, tensor.dim());
+    own_rank = std::max(own_rank, tensor.dim());
   });
+  // A 0-dim tensor is a row of one element, and the batch must not take its place.
+  const int64_t rank = std::max<int64_t>(own_rank, std::bit_width(logical.routine->axes));
   const auto views = at::MultiBatchVmapTransform::logicalToPhysical(tensors);
   const int64_t batch_axes = views[0].numBatchDims();
   Pass physical = logical;
@@ -36,8 +40,8 @@ Tensors evaluate_batched(const Pass& logical) {
   Tensors results = evaluate(physical);
   for (size_t r = 0; r < results.size(); ++r) {
     const int spec = logical.result_specs[r];
-    const int64_t own_rank = spec < 0 ? rank : logical.arguments[spec].tensor.dim();
-    while (results[r].dim() > batch_axes + own_rank) results[r] = results[r].squeeze(batch_axes);
+    const int64_t result_rank = spec < 0 ? own_rank : logical.arguments[spec].tensor.dim();
+    while (results[r].dim() > batch_axes + result_rank) results[r] = results[r].squeeze(batch_axes);
     results[r] = views[0].getPhysicalToLogicalMap().apply(results[r]);
   }
   return results;
@@ -53,6 +57,7 @@ void target_kernel(Target target, const Overload& overload, Stack& stack) {
     overload.return_on(stack, std::move(compute(target, call.pass, call.destination)[0]));
     return;
   }
+  if (overload.op.results > 1) return overload.return_on(stack, compute_on(target, call.pass));
   at::Tensor result =
       is_builtin ? call_functional(call, stack) : std::move(compute_on(target, call.pass)[0]);
   overload.return_on(stack, writes ? call.destination.copy_(result) : std::move(result));

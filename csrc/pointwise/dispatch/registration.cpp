@@ -41,10 +41,10 @@ auto kernel_of(Key key, Writes writes) -> void (*)(const Overload&, c10::Dispatc
 }  // namespace
 
 void declare(torch::Library& library, const Operator& op) {
+  std::vector tags{at::Tag::pt2_compliant_tag, at::Tag::flexible_layout};
+  if (op.is_pointwise) tags.push_back(at::Tag::pointwise);
   for (const Overload& overload : op.overloads()) {
-    if (!overload.exists()) continue;
-    library.def(overload.schema().c_str(),
-                {at::Tag::pt2_compliant_tag, at::Tag::pointwise, at::Tag::flexible_layout});
+    if (overload.exists()) library.def(overload.schema().c_str(), std::as_const(tags));
   }
 }
 

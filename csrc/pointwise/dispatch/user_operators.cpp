@@ -26,15 +26,15 @@ void add_operator(const std::string& library, const formula::Description& descri
                     ": the namespace myops is taken. Choose one of your own");
   TORCH_CHECK_VALUE(formula::is_identifier(library), "myops: a namespace must be an identifier");
   if (Operator* existing = Operator::find(name)) {
+    constexpr const char* kAdvice = " in this process. Restart it, or choose another name";
+    TORCH_CHECK_VALUE(signature == existing->signature.text, name, " is already defined as ",
+                      existing->signature.text, ", and cannot become ", signature, kAdvice);
+    TORCH_CHECK_VALUE(std::ssize(description.graph.results()) == existing->results, name,
+                      " is already defined, and its number of results cannot change", kAdvice);
     TORCH_CHECK_VALUE(
-        signature == existing->signature.text && description.graph.results().size() == 1, name,
-        " is already defined as ", existing->signature.text, ", and cannot become ", signature,
-        " in this process. Restart it, or choose another name");
+        !existing->is_pointwise || formula::ShapeRules(description.graph).is_pointwise(), name,
+        " is already defined as pointwise, and cannot come to look along an axis", kAdvice);
     existing->redefine(define(name));
-    return;
-  }
-  if (description.graph.results().size() > 1) {
-    define(name);
     return;
   }
   for (const c10::OperatorName& taken : c10::Dispatcher::singleton().getAllOpNames()) {
@@ -65,8 +65,6 @@ void register_operator(const char* library, const Definition& definition) {
 
 void define_operator(const std::string& library, std::string_view text) {
   const formula::Description description = formula::parse(text);
-  TORCH_CHECK_VALUE(description.graph.results().size() == 1,
-                    "myops: an operator's formula has one result");
   add_operator(library, description,
                [&](const std::string& name) { return Formula::define(name, description); });
 }

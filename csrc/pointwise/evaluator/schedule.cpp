@@ -63,11 +63,16 @@ Translation translation_of(const Step& step) {
       return {logic, Opcode::logical_or};
     case Operation::logical_not:
       return {logic, Opcode::logical_not};
+    case Operation::mean:
+    case Operation::sum:
+    case Operation::amax:
+    case Operation::length:
+    case Operation::index:
     case Operation::stop_gradient:
     case MYOPS_LOWERED_AWAY:
       break;
   }
-  formula::fail("myops: the evaluator was given a graph that is not lowered");
+  formula::fail("myops: the evaluator was given a graph that is not lowered and pointwise");
 }
 
 struct Pair {

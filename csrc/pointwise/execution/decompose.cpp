@@ -5,7 +5,7 @@
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <myops/formula/repair.h>
 #include <myops/pointwise/execution/compute.h>
-#include <myops/pointwise/execution/layout.h>
+#include <myops/pointwise/execution/lengths.h>
 
 namespace myops::pointwise {
 namespace {
@@ -38,8 +38,31 @@ formula::Graph graph_to_trace(const Pass& pass, const formula::Graph& graph) {
   return repaired_graph(with_numbers, pass.routine->arguments);
 }
 
+// A tensor lacks the axes that it does not vary along, or has the size 1 there.
+at::Tensor along_axes(const Pass& pass, const Step& step, const at::Tensor& a,
+                      const std::vector<formula::Extent>& extents, at::TensorOptions options) {
+  const formula::Axes axes = axes_of(step);
+  const auto shape = broadcast_shape<c10::SymInt>(pass);
+  if (step.operation == Operation::index) return index_along(pass, shape, axes, options);
+  const auto length = [&] {
+    return length_along(pass, shape, axes, extents[shape_operand_of(step)]);
+  };
+  if (step.operation == Operation::length) return at::scalar_tensor(1, options).mul(length());
+  const at::DimVector dims = dims_of(axes, a.dim());
+  const auto count = count_along(a.sym_sizes(), axes);
+  if (step.operation == Operation::sum && !dims.empty() && known_equal(count, length())) {
+    return a.sum(dims, /*keepdim=*/true);
+  }
+  // An empty row has no maximum, and no result reads one.
+  const bool is_maximum = step.operation == Operation::amax && !known_equal(count, 0);
+  const at::Tensor reduced = dims.empty() ? a.clone()
+                             : is_maximum ? a.amax(dims, /*keepdim=*/true)
+                                          : a.mean(dims, /*keepdim=*/true);
+  return step.operation == Operation::sum ? reduced.mul(length()) : reduced;
+}
+
 at::Tensor in_aten(const Pass& pass, const Step& step, at::TensorList values,
-                   at::TensorOptions options) {
+                   const std::vector<formula::Extent>& extents, at::TensorOptions options) {
   const at::Tensor& a = values[std::max(step.a, 0)];
   const at::Tensor& b = values[std::max(step.b, 0)];
   switch (step.operation) {
@@ -82,6 +105,12 @@ at::Tensor in_aten(const Pass& pass, const Step& step, at::TensorList values,
       return at::where(values[step.c], a, b);
     case Operation::stop_gradient:
       return a.detach();
+    case Operation::mean:
+    case Operation::sum:
+    case Operation::amax:
+    case Operation::length:
+    case Operation::index:
+      return along_axes(pass, step, a, extents, options);
     case MYOPS_LOWERED_AWAY:
       break;
   }
@@ -100,8 +129,10 @@ Tensors run_in_aten(const Pass& pass, const formula::Graph& given, at::TensorOpt
   }
   for (const int result : graph.results()) last_use[result] = steps.size();
   std::vector<at::Tensor> values(steps.size());
+  const std::vector<bool> is_computed = steps_computed(graph);
+  const auto extents = pass.routine->axes != 0 ? extents_of(graph) : std::vector<formula::Extent>();
   for (size_t i = 0; i < steps.size(); ++i) {
-    values[i] = in_aten(pass, steps[i], values, options);
+    if (is_computed[i]) values[i] = in_aten(pass, steps[i], values, extents, options);
     for (const int operand : operands_of(steps[i])) {
       if (operand >= 0 && last_use[operand] == i) values[operand].reset();
     }
@@ -114,28 +145,6 @@ Tensors run_in_aten(const Pass& pass, const formula::Graph& given, at::TensorOpt
     results.push_back(is_shared ? values[result].clone() : values[result]);
   }
   return results;
-}
-
-// ATen cannot state a custom gradient, but it can add zeros that have the right first derivative.
-at::Tensor with_gradient(const Pass& pass, int result, const at::Tensor& value,
-                         at::TensorOptions options) {
-  std::vector<int> wanted;
-  pass.for_each_tensor([&](int position, const at::Tensor& tensor) {
-    if (tensor.is_floating_point()) wanted.push_back(position);
-  });
-  if (wanted.empty()) return value;
-  Pass backward = pass;
-  backward.routine = &pass.routine->derive({Derivation::Kind::backward, wanted, {result}});
-  backward.arguments.push_back({{}, 1});
-  const Tensors slopes =
-      run_in_aten(backward, lower(backward.routine->graph, pass.types()), options);
-  const auto where_finite = [](const at::Tensor& x) { return at::where(x.mul(0).eq(0), x, 0); };
-  at::Tensor sum = value.detach();
-  for (size_t i = 0; i < wanted.size(); ++i) {
-    const at::Tensor x = where_finite(pass.arguments[wanted[i]].tensor.to(options));
-    sum = sum.add(where_finite(slopes[i].detach()).mul(x.sub(x.detach())));
-  }
-  return sum;
 }
 
 at::Tensor summed_as_result(const Pass& pass, int result, at::Tensor values) {
@@ -158,15 +167,14 @@ Tensors decompose(const Pass& pass, c10::Device device) {
   const auto shape = broadcast_shape<c10::SymInt>(pass);
   const auto options = at::TensorOptions(device).dtype(pass.computed_type());
   const Routine& routine = *pass.routine;
-  const bool detaches = is_watched() && !routine.has_custom_gradient;
-  Tensors results = run_in_aten(
-      pass, (detaches ? formula::specialize : formula::lower)(routine.graph, pass.types()),
-      options);
+  // ATen cannot state a custom gradient, but it can add zeros that have the right first derivative.
+  const bool has_gradients = is_watched() && (!routine.has_custom_gradient || routine.is_value());
+  formula::Graph graph =
+      (has_gradients ? formula::specialize : formula::lower)(routine.graph, pass.types());
+  if (has_gradients && routine.has_custom_gradient) graph = with_plain_gradients(graph);
+  Tensors results = run_in_aten(pass, graph, options);
   for (int r = 0; r < std::ssize(results); ++r) {
     at::Tensor& result = results[r];
-    if (routine.has_custom_gradient && is_watched() && routine.is_value()) {
-      result = with_gradient(pass, r, result, options);
-    }
     // A formula may ignore an argument. Functionalised devices allow no view here.
     if (!has_shape(result, shape)) result = result.mul(result.new_ones_symint(shape));
     result = summed_as_result(pass, r, result);

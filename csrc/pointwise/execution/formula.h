@@ -60,7 +60,11 @@ class Formula {
   const Definition* const definition;  // Null if nothing was compiled.
   const bool is_slope;
   const bool in_float64 = description.graph.has(formula::Operation::widen);
+  const formula::ShapeRules shapes{description.graph};
   const Routine value;
+  const uint64_t parameters_of_rows =
+      value.axes == 0 ? 0 : formula::parameters_of_rows(value.graph, value.arguments);
+  const std::vector<uint64_t> reached_from = formula::arguments_reached(value.graph);
   std::string key;
   std::vector<Constraint> domain;
   FormulaPointer slope;  // The derivative in terms of the result, if it is stated.

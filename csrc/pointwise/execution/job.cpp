@@ -1,17 +1,14 @@
-#include <myops/pointwise/execution/job.h>
+#include <myops/pointwise/execution/staged.h>
 
 namespace myops::pointwise {
 
-Job::Job(const Pass& pass, const Specialization& specialized, c10::Device device)
-    : pass_(pass),
-      specialized_(specialized),
-      device_(device),
-      tensors_(pass.size() + specialized.schedules->graph.results().size()) {
+Job::Job(const Pass& pass, const Specialization* specialized, int results, c10::Device device)
+    : pass_(pass), specialized_(specialized), device_(device), tensors_(pass.size() + results) {
   operands_.resize_for_overwrite(tensors_.size());
   plan_.storage = element_type_of(pass.stored_type());
   plan_.rank = 0;
   plan_.sources = pass.size();
-  plan_.results = static_cast<int>(tensors_.size()) - pass.size();
+  plan_.results = results;
   plan_.operands = operands_.data();
   plan_.is_derivative = !pass.routine->is_value();
   for (int i = 0; i < plan_.operand_count(); ++i) {
@@ -20,7 +17,7 @@ Job::Job(const Pass& pass, const Specialization& specialized, c10::Device device
   }
   pass.for_each_tensor([&](int position, const at::Tensor& tensor) {
     const at::ScalarType computed = pass.computed_type();
-    if (!pass.routine->reads[position]) return;
+    if (specialized != nullptr && !pass.routine->reads[position]) return;
     if (tensor.device() != device) {
       operands_[position].number = tensor.item<double>();
     } else if (tensor.scalar_type() == pass.stored_type() || tensor.scalar_type() == computed) {
@@ -32,19 +29,33 @@ Job::Job(const Pass& pass, const Specialization& specialized, c10::Device device
   });
 }
 
-void Job::set_result(int index, const at::Tensor& tensor, bool summed) {
-  const int position =
-      plan_.sources + (specialized_.compiled != nullptr ? specialized_.results[index] : index);
+void Job::set_result(int index, const at::Tensor& tensor, bool summed, double divisor) {
+  const bool is_of_whole = specialized_ != nullptr && specialized_->compiled != nullptr;
+  const int position = plan_.sources + (is_of_whole ? specialized_->results[index] : index);
   TORCH_INTERNAL_ASSERT(tensor.device() == device_);
   bind(position, tensor);
   operands_[position].data = tensor.mutable_data_ptr();
   operands_[position].summed = summed;
+  operands_[position].number = divisor;
 }
 
-Plan* Job::plan(const Layout<int64_t>& layout) {
+void Job::run(const Layout<int64_t>& layout, const Specialization& specialized, bool on_cuda) {
   for (const int axis : layout.order) {
     if (layout.sizes[axis] != 1 && !add_axis(layout.sizes, axis, /*may_merge=*/true))
-      return nullptr;
+      throw myops::cuda::Unavailable(c10::str("more than ", kMaxRank, " axes cannot be merged"));
+  }
+  for (; plan_.rank < 2; ++plan_.rank) plan_.sizes[plan_.rank] = 1;
+  on_cuda ? cuda::run(plan_, *specialized.kernels, device_)
+          : cpu::run(plan_, specialized.cpu_method());
+}
+
+Plan* Job::plan_of_rows(const Layout<int64_t>& layout, formula::Axes axes) {
+  for (const bool of_row : {true, false}) {
+    for (const int axis : layout.order) {
+      if (layout.sizes[axis] == 1 || is_among(axes, axis, layout.rank()) != of_row) continue;
+      const bool fits = add_axis(layout.sizes, axis, /*may_merge=*/of_row || plan_.rank > 1);
+      if (!fits || (of_row && plan_.rank > 1)) return nullptr;
+    }
   }
   for (; plan_.rank < 2; ++plan_.rank) plan_.sizes[plan_.rank] = 1;
   return &plan_;
@@ -96,20 +107,21 @@ bool run_fused(const Pass& pass, const Layout<int64_t>& layout, const Tensors& r
     }
     return false;
   };
-  const Specialization& specialized = pass.specialization();
-  Job job(pass, specialized, device);
-  for (int r = 0; r < std::ssize(results); ++r) {
-    const bool is_summed = pass.result_specs[r] >= 0 && !has_shape(results[r], layout.sizes);
-    if (is_summed && on_cuda && !specialized.kernels->roles().is_backward) {
-      return give_up("only a backward pass sums its results on CUDA");
-    }
-    job.set_result(r, results[r], is_summed);
-  }
-  Plan* plan = job.plan(layout);
-  if (plan == nullptr) return give_up(c10::str("more than ", kMaxRank, " axes cannot be merged"));
   try {
-    on_cuda ? cuda::run(*plan, *specialized.kernels, device)
-            : cpu::run(*plan, specialized.cpu_method());
+    if (pass.routine->axes != 0) {
+      run_stages(pass, layout, results, device, on_cuda);
+      return true;
+    }
+    const Specialization& specialized = pass.specialization();
+    Job job(pass, specialized, device);
+    for (int r = 0; r < std::ssize(results); ++r) {
+      const bool is_summed = pass.result_specs[r] >= 0 && !has_shape(results[r], layout.sizes);
+      if (is_summed && on_cuda && !specialized.kernels->roles().is_backward) {
+        return give_up("only a backward pass sums its results on CUDA");
+      }
+      job.set_result(r, results[r], is_summed);
+    }
+    job.run(layout, specialized, on_cuda);
   } catch (const myops::cuda::Unavailable& obstacle) {
     return give_up(obstacle.what());
   }

@@ -9,24 +9,33 @@ namespace myops::pointwise {
 class Job {
  public:
   // If a compiled routine serves the pass, the plan has all of its results.
-  Job(const Pass& pass, const Specialization& specialized, c10::Device device);
+  Job(const Pass& pass, const Specialization& specialized, c10::Device device)
+      : Job(pass, &specialized, static_cast<int>(specialized.schedules->graph.results().size()),
+            device) {}
 
-  // Of the routine's results. `tensor` must outlive the job.
-  void set_result(int index, const at::Tensor& tensor, bool summed);
+  // For a stage, or for all of a routine's stages. It reads every argument.
+  Job(const Pass& pass, int results, c10::Device device) : Job(pass, nullptr, results, device) {}
 
-  // Null if there are more axes than a Plan holds, even after merging.
-  Plan* plan(const Layout<int64_t>& layout);
+  // Of the routine's results. `tensor` must outlive the job. A sum is divided by `divisor`.
+  void set_result(int index, const at::Tensor& tensor, bool summed, double divisor = 1);
+
+  // It throws myops::cuda::Unavailable if there can be no plan, or no kernel.
+  void run(const Layout<int64_t>& layout, const Specialization& specialized, bool on_cuda);
+
+  // With those axes as axis 0. Null if they, or the others, cannot be merged enough.
+  Plan* plan_of_rows(const Layout<int64_t>& layout, formula::Axes axes);
 
   // With exactly these axes, the last one first.
   Plan& unmerged_plan(at::IntArrayRef sizes);
 
  private:
+  Job(const Pass& pass, const Specialization* specialized, int results, c10::Device device);
   void bind(int position, const at::Tensor& tensor);
   [[nodiscard]] int64_t stride_of(int operand, int axis, int rank) const;
   bool add_axis(at::IntArrayRef sizes, int axis, bool may_merge);
 
   const Pass& pass_;
-  const Specialization& specialized_;
+  const Specialization* specialized_;
   c10::Device device_;
   Plan plan_;
   c10::SmallVector<Operand, 12> operands_;

@@ -24,6 +24,10 @@ inline bool may_equal(const c10::SymInt& a, const c10::SymInt& b) {
 }
 inline c10::SymInt at_least_one(const c10::SymInt& size) { return size.max(1); }
 
+inline bool is_among(formula::Axes axes, int64_t axis, int64_t rank) {
+  return rank - axis <= formula::kMaxAxes && (axes >> (rank - 1 - axis) & 1) != 0;
+}
+
 template <class Size>
 using Shape = c10::SmallVector<Size, 6>;
 
@@ -78,22 +82,34 @@ struct Layout {
         if (comparison < 0) std::swap(order[std::exchange(moving, other)], order[other]);
       }
     }
-    strides.resize(sizes.size());
-    Size stride = 1;
-    for (const int axis : order) {
-      strides[axis] = stride;
-      stride *= at_least_one(sizes[axis]);
-    }
+    make_dense();
     if (rank() > 1) keep_unit_strides(pass.arguments[0].tensor);
   }
 
   [[nodiscard]] int rank() const { return static_cast<int>(sizes.size()); }
+
+  // With the axes in the same order.
+  [[nodiscard]] Layout resized(Shape<Size> other_sizes) const {
+    Layout other = *this;
+    other.sizes = std::move(other_sizes);
+    other.make_dense();
+    return other;
+  }
 
   Shape<Size> sizes;
   Shape<Size> strides;
   Shape<int> order;  // The fastest axis first.
 
  private:
+  void make_dense() {
+    strides.resize(sizes.size());
+    Size stride = 1;
+    for (const int axis : order) {
+      strides[axis] = stride;
+      stride *= at_least_one(sizes[axis]);
+    }
+  }
+
   [[nodiscard]] int compare(const Pass& pass, int a, int b) const {
     int comparison = 0;
     pass.for_each_tensor([&](int /*position*/, const at::Tensor& tensor) {

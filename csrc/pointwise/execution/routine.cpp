@@ -49,7 +49,11 @@ Specialization Routine::specialize(formula::Types types) const {
   const Routine* computed = this;
   formula::Graph scheduled = made.graph;
   for (const CompiledRoutine& compiled : formula.compiled_routines()) {
-    if (compiled.of_slope != formula.is_slope || compiled.sources != arguments.count) continue;
+    if (compiled.of_slope != formula.is_slope || compiled.sources != arguments.count ||
+        std::string_view(compiled.lineage).find(generator::kBeforeDigest) !=
+            std::string_view::npos) {
+      continue;
+    }
     const Routine& routine = formula.value.derive(compiled.lineage);
     formula::Graph whole = lower(routine.graph, {type});
     made.results = find_results(made.graph, whole);
@@ -61,7 +65,7 @@ Specialization Routine::specialize(formula::Types types) const {
   }
   made.schedules = std::make_unique<cpu::Schedules>(std::move(scheduled), arguments, !is_value());
   made.kernels = std::make_unique<cuda::Kernels>(
-      generator::Code{formula.signature.name, *computed, made.schedules->graph, type},
+      generator::code_of(formula.signature.name, *computed, made.schedules->graph, type),
       made.compiled != nullptr ? formula.definition->cuda_image : nullptr);
   return made;
 }

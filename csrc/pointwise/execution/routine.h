@@ -16,6 +16,7 @@ namespace myops::pointwise {
 using formula::Derivation;
 
 class Formula;
+struct StagedRoutine;
 
 // A routine for calls of certain types.
 struct Specialization {
@@ -35,11 +36,14 @@ class Routine : public formula::DerivedGraph {
  public:
   explicit Routine(const Formula& formula);
 
-  // Each of these three is made once.
+  // Each of these four is made once.
   [[nodiscard]] MYOPS_API const Routine& derive(const Derivation& derivation) const;
   // Follows a lineage from here. It refuses text that is malformed or does not fit.
   [[nodiscard]] MYOPS_API const Routine& derive(std::string_view lineage) const;
   [[nodiscard]] MYOPS_API const Specialization& specialized(formula::Types types) const;
+  // For a routine with axes, in place of that. See staged.h.
+  [[nodiscard]] MYOPS_API const StagedRoutine& staged(formula::Types types, uint64_t invariant,
+                                                      bool may_use_loops) const;
 
   const Formula& formula;
   const std::vector<bool> reads = arguments_read();  // For each argument.
@@ -55,6 +59,8 @@ class Routine : public formula::DerivedGraph {
   mutable std::mutex deriving_, specializing_;
   mutable std::map<Derivation, std::unique_ptr<const Routine>> children_;
   mutable std::map<formula::Types, Specialization> specializations_;
+  mutable std::map<std::tuple<formula::Types, uint64_t, bool>, std::shared_ptr<const StagedRoutine>>
+      staged_;
 };
 
 }  // namespace myops::pointwise

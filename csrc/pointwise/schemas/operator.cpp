@@ -44,8 +44,14 @@ std::string Overload::schema() const {
       listed += ", Scalar " + text + (default_value.empty() ? "" : "=" + default_value);
     }
   }
+  std::string returned = writes == Writes::functional ? "Tensor" : "Tensor(a!)";
+  for (int r = 1; r < op.results; ++r) returned += ", Tensor";
   return name() + "(" + listed + values + (writes == Writes::out ? ", *, Tensor(a!) out" : "") +
-         (writes == Writes::functional ? ") -> Tensor" : ") -> Tensor(a!)");
+         ") -> " + (op.results > 1 ? '(' + returned + ')' : returned);
+}
+
+bool Overload::exists() const {
+  return argument_count() <= 64 && (op.results == 1 || writes == Writes::functional);
 }
 
 int Overload::argument_count() const {
@@ -92,10 +98,24 @@ void Overload::return_on(torch::jit::Stack& stack, at::Tensor result) const {
   stack.emplace_back(std::move(result));
 }
 
+void Overload::return_on(torch::jit::Stack& stack, Tensors results) const {
+  torch::jit::drop(stack, argument_count());
+  for (at::Tensor& result : results) stack.emplace_back(std::move(result));
+}
+
+Tensors Overload::results_on(const torch::jit::Stack& stack) const {
+  Tensors results;
+  for (const c10::IValue& result : torch::jit::last(stack, op.results))
+    results.push_back(result.toTensor());
+  return results;
+}
+
 Operator::Operator(const FormulaPointer& formula)
     : qualified_name(formula->op),
       library(qualified_name.substr(0, qualified_name.find(':'))),
       signature_text(formula->description.signature),
+      results(formula->value.result_count()),
+      is_pointwise(formula->shapes.is_pointwise()),
       formula_(formula) {
   for (const auto parameters : {Parameters::numbers, Parameters::tensors, Parameters::mixed}) {
     for (const auto writes : {Writes::functional, Writes::in_place, Writes::out}) {

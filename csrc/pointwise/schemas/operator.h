@@ -4,7 +4,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/util/Synchronized.h>
 #include <myops/api/invoke.h>
-#include <myops/pointwise/execution/formula.h>
+#include <myops/pointwise/execution/pass.h>
 
 #include <deque>
 
@@ -20,8 +20,9 @@ struct Overload {
   [[nodiscard]] MYOPS_API std::string name() const;  // "gaussian_.Tensor"
   [[nodiscard]] std::string schema() const;
   [[nodiscard]] MYOPS_API int argument_count() const;
-  // The dispatcher takes at most 64 arguments, so a wide formula lacks some overloads.
-  [[nodiscard]] bool exists() const { return argument_count() <= 64; }
+  // The dispatcher takes at most 64 arguments, so a wide formula lacks some overloads. One of
+  // several results has only the functional ones.
+  [[nodiscard]] MYOPS_API bool exists() const;
   [[nodiscard]] const c10::OperatorHandle& handle() const;
 
   // From one value for each name in the signature to the overload's arguments, and back.
@@ -31,6 +32,9 @@ struct Overload {
 
   // Replaces the overload's arguments on the stack with its result.
   void return_on(torch::jit::Stack& stack, at::Tensor result) const;
+  void return_on(torch::jit::Stack& stack, Tensors results) const;
+  // Those that a call has left there.
+  [[nodiscard]] Tensors results_on(const torch::jit::Stack& stack) const;
 
   const Operator& op;
   const Parameters parameters;
@@ -71,6 +75,8 @@ class Operator {
   const std::string library;
   const std::string signature_text;  // It never changes.
   const formula::Signature signature{signature_text};
+  const int results;
+  const bool is_pointwise;  // If it is, so is each formula that it gets.
 
  private:
   explicit Operator(const FormulaPointer& formula);
