@@ -1,4 +1,4 @@
-"""Makes the Python function of a pointwise operator from its signature."""
+"""Makes the Python function of a formula's operator from its signature."""
 
 import inspect
 import linecache
@@ -38,6 +38,15 @@ def {name}({declared}, out: _myops_Optional = None) -> _myops_Tensor:
 """
 
 
+# A formula of several results has no form that writes.
+_TUPLE_SOURCE = """\
+def {name}({declared}) -> _myops_Tuple[{returned}]:
+    if not _myops_is_scripting():
+        return _myops_call(({names},), None)
+    return _myops_op({mixed})
+"""
+
+
 def _tensor(parameter: Tensor | int | float | None) -> Tensor | None:
     if parameter is None:  # TorchScript must rule this out first.
         return None
@@ -62,6 +71,7 @@ def _as_tensor(parameter: Tensor | int | float) -> Tensor:
 
 SCRIPT_HELPERS = {
     "Tensor": Tensor,
+    "Tuple": tuple,
     "Optional": Tensor | None,
     "Parameter": Tensor | int | float,
     "optional_Parameter": Tensor | int | float | None,
@@ -96,6 +106,7 @@ class Operator:
         self.parameters = parameters
         formula = _C.formula_of(self.qualified)
         _, self.inputs, declared = _C.read_signature(formula.signature)
+        self.results = len(formula.results)
         self.names = [parameter.name for parameter in parameters]
         self.defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self.follows = {name: leader for name, leader in declared if leader in self.names}
@@ -118,7 +129,7 @@ class Operator:
             for argument in (*arguments, out):
                 # A proxy does not say whether it will be a number or a tensor.
                 if isinstance(argument, torch.fx.Proxy):
-                    proxy: Any = argument.__torch_function__(self.function, (), (*arguments, out))
+                    proxy: Any = argument.__torch_function__(self.function, (), (*arguments, *[out] * (self.results == 1)))
                     return proxy
         arguments = tuple(map(plain_number, arguments))
         inputs, given = arguments[: self.inputs], arguments[self.inputs :]
@@ -197,11 +208,12 @@ class Operator:
             declared.append(f"{parameter.name}: _myops_{kind}Parameter{default}")
             tensors.append(f"_myops_tensor({parameter.name})")
             values.append(f"_myops_{kind}number({parameter.name})")
-        if self.overloads[True, True][OUT] is None:
+        if self.overloads[True, True][OUT if self.results == 1 else FUNCTIONAL] is None:
             tensors, values = [f"_myops_as_tensor({name})" for name in names[self.inputs :]], []
         mixed = ", ".join(names[: self.inputs] + tensors + values)
         has_out = self.overloads[True, False][OUT] is not None
-        source = _SOURCE.format(
+        source = (_SOURCE if self.results == 1 else _TUPLE_SOURCE).format(
+            returned=", ".join(["_myops_Tensor"] * self.results),
             name=name,
             declared=", ".join(declared),
             names=", ".join(names),
@@ -214,7 +226,7 @@ class Operator:
             "quick": self.quick[FUNCTIONAL],
             "call": self.call,
             "op": getattr(namespace, name),
-            "op_": getattr(namespace, f"{name}_"),
+            "op_": getattr(namespace, f"{name}_", None),
         }
         module = new_module(f"{__name__}_{library}__{name}")
         execute_in(module, source, SCRIPT_HELPERS | helpers)

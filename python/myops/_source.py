@@ -41,10 +41,17 @@ class Interface:
     positional_inplace: bool = False
     takes_numbers: bool = False  # For inputs too.
     prefix: str = ""
+    results: int = 1
+    has_own_module: bool = False  # It is written by hand.
 
     def _declared_inputs(self, may_be_numbers: bool = False) -> list[str]:
         kind = f"{self.prefix}Tensor" + (f" | {self.prefix}float" if may_be_numbers else "")
         return [f"{name}: {kind}" for name in self.inputs]
+
+    @property
+    def returned(self) -> str:
+        tensors = ", ".join([f"{self.prefix}Tensor"] * self.results)
+        return tensors if self.results == 1 else f"{self.prefix}Tuple[{tensors}]"
 
     def function_declaration(self) -> str:
         p = self.prefix
@@ -104,9 +111,9 @@ class {self.class_name}({p}{base}):
             learnable, channels, dim, inplace, device, dtype, {follows!r},
         )
 
-    def forward(self, {", ".join(self._declared_inputs())}) -> {p}Tensor:
+    def forward(self, {", ".join(self._declared_inputs())}) -> {self.returned}:
         out = self._out({first})
-        return {function}({", ".join(self.inputs + fitted)}, out)
+        return {function}({", ".join(self.inputs + fitted + ["out"] * (self.results == 1))})
 
     def _layer_call(self, x: {p}Tensor) -> {p}LayerCall:
         self._out(x)
@@ -138,12 +145,13 @@ def _from_facts(facts: dict[str, Any]) -> Interface:
         facts["channel_dim"],
         facts["positional_inplace"],
         takes_numbers=bool(facts["builtin"]),
+        has_own_module=facts["own_module"],
     )
 
 
 _FUNCTIONS = '''\
 # Written by the build from csrc/activations.
-"""The pointwise operators. All of them work in TorchScript.
+"""The catalogue's operators. All of them work in TorchScript.
 
 Each parameter is a number or a tensor. A tensor broadcasts and gets a gradient, and never widens
 the result's type. Passing the first input as `out` is the in-place form, which is differentiable.
@@ -174,11 +182,11 @@ __all__ = {names!r}
 
 def write_catalogue(facts: Path, folder: Path) -> None:
     catalogue = [_from_facts(formula) for formula in json.loads(facts.read_text("utf-8"))]
+    written = [each for each in catalogue if not each.has_own_module]
     functions = [_FUNCTIONS.format(names=[each.name for each in catalogue])]
-    modules = [_MODULES.format(names=[each.class_name for each in catalogue])]
-    for each in catalogue:
-        functions.append("@operator\n" + each.function_declaration())
-        modules.append(each.module(f"functional.{each.name}", f"myops::{each.name}"))
+    modules = [_MODULES.format(names=[each.class_name for each in written])]
+    functions += ["@operator\n" + each.function_declaration() for each in catalogue]
+    modules += [each.module(f"functional.{each.name}", f"myops::{each.name}") for each in written]
     (folder / "functional.py").write_text("\n\n".join(functions), "utf-8")
     (folder / "_catalogue.py").write_text("\n\n".join(modules), "utf-8")
 

@@ -14,6 +14,7 @@ from myops._tracing.errors import FormulaError
 from myops._tracing.finish import finish
 from myops._tracing.graph import Graph, Node, leading_to, unnamed_signature
 from myops._tracing.operators import OperatorTracer
+from myops._tracing.rows import Grid
 from myops._tracing.samples import Samples
 from myops._tracing.trace import CallTracer, node_of_result
 
@@ -92,7 +93,7 @@ class _Recorder(OperatorTracer):
         roles = [example.role for example, _ in self.given]
         if "input" not in roles or not returned:
             raise FormulaError("it has no input of its result's shape")
-        results = [node_of_result(self.samples, result, self.positions) for result in returned]
+        results = [node_of_result(self.samples, result, Grid(self.positions.shape)) for result in returned]
         self._check_results(returned)
         used = {int(n.number) for n in leading_to(results) if n.operation == "argument"}
         # An input gives the results their shape, even if no value comes from it.

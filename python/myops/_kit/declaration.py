@@ -20,6 +20,7 @@ _TAKEN_LIBRARIES = {
     *dir(type(torch.ops)),
 }
 _TAKEN_ARGUMENTS = {"out", "self", "learnable", "channels", "dim", "inplace", "device", "dtype"}
+_OPTIONS = {"dim", "dims", "axis", "axes", "p", "ord", "correction"}
 _ONE_INPUT = [inspect.Parameter("x", inspect.Parameter.POSITIONAL_ONLY)]
 
 
@@ -87,13 +88,19 @@ def _as_number(argument: inspect.Parameter) -> float:
     return float(default)
 
 
+def _is_option(argument: inspect.Parameter) -> bool:
+    """Whether a function may need its default itself, to branch on it or to name axes."""
+    is_given = argument.default is not argument.empty
+    return isinstance(argument.default, bool) or (is_given and argument.name in _OPTIONS)
+
+
 class Declaration:
     """Arguments without a default are inputs, and those with a number are parameters.
 
     The others are *frozen*: the function always gets their defaults.
     """
 
-    def __init__(self, function: Callable[..., Any], name: str, freeze_booleans: bool) -> None:
+    def __init__(self, function: Callable[..., Any], name: str, freeze_options: bool) -> None:
         if not callable(function):
             raise FormulaError("it must be a function")
         if name == "<lambda>":
@@ -110,12 +117,14 @@ class Declaration:
                 raise FormulaError(f"{argument} is not supported. Name each argument")
 
         def is_frozen(argument: inspect.Parameter) -> bool:
-            if isinstance(argument.default, bool):
-                return freeze_booleans or argument.name == "inplace"
+            if argument.name in _OPTIONS and not isinstance(argument.default, (numbers.Real, Tensor)):
+                return argument.default is not argument.empty
+            if _is_option(argument):
+                return freeze_options or argument.name in ("inplace", "dim")
             return isinstance(argument.default, (str, type(None), torch.dtype))
 
         self.given = [argument for argument in self._all if not is_frozen(argument)]
-        self.has_booleans = any(isinstance(argument.default, bool) for argument in self.given)
+        self.has_options = any(map(_is_option, self.given))
         if len(self.given) > MAX_ARGUMENTS:
             raise FormulaError(f"a formula may have at most {MAX_ARGUMENTS} arguments")
         self.inputs = [p.name for p in self.given if p.default is p.empty]

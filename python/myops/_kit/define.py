@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import torch
-from torch import Tensor
 
 from myops import _C
 from myops._kit import build
@@ -24,6 +23,7 @@ from myops._tracing.errors import FormulaError
 from myops._tracing.finish import finish
 from myops._tracing.formula import trace_formula
 from myops._tracing.independence import check_independence
+from myops._tracing.rows import MAX_AXES
 
 _LOG = logging.getLogger("myops")
 
@@ -35,7 +35,7 @@ class Defined(Protocol):
     header: str
     Module: type[Activation]
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Tensor: ...
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any: ...
 
 
 class _Known(NamedTuple):
@@ -54,12 +54,16 @@ def define(
     cuda: bool | None = None,
     compile: bool | None = None,
     name: str | None = None,
-) -> Callable[[Callable[..., Tensor]], Defined]:
+    ndim: int | None = None,
+) -> Callable[[Callable[..., Any]], Defined]:
     """Turns a formula into the operator `torch.ops.<library>.<its name, or name>`.
 
     Arguments without a default are inputs, and those with a number are parameters. The result has
     `.Module`, its `nn.Module` class; `.library_path`, which other programs can load; and `.header`,
     the formula in C++.
+
+    The formula may reduce along axes, and may return a tuple. Axes count from the end, or from the
+    front too if `ndim` says how many the inputs have.
 
     With `zero_absorbs`, 0 * inf and 0 / 0 are 0 in the formula and its derivatives. That gives
     most activations their limits at infinity.
@@ -72,10 +76,13 @@ def define(
     if cuda and compile is False:
         raise ValueError("myops.define: cuda=True needs a compiler, but compile is False")
 
-    def decorate(function: Callable[..., Tensor]) -> Defined:
+    if ndim is not None and (type(ndim) is not int or not 1 <= ndim <= MAX_AXES):
+        raise ValueError(f"myops.define: ndim must be from 1 to {MAX_AXES}, but got {ndim!r}")
+
+    def decorate(function: Callable[..., Any]) -> Defined:
         own_name = name_of(function) if name is None else name
         try:
-            declaration, formula = _trace(function, own_name, zero_absorbs)
+            declaration, formula = _trace(function, own_name, zero_absorbs, ndim)
             return _register(library, declaration, formula, True if cuda else compile, bool(cuda))
         except FormulaError as error:
             raise FormulaError(f"myops.define: {own_name}: {error}") from None
@@ -83,23 +90,26 @@ def define(
     return decorate
 
 
-def _trace(function: Any, name: str, zero_absorbs: bool) -> tuple[Declaration, _C.Formula]:
+def _trace(function: Any, name: str, zero_absorbs: bool, ndim: int | None) -> tuple[Declaration, _C.Formula]:
     def traced(declaration: Declaration) -> tuple[Declaration, _C.Formula]:
         interface_of(declaration.signature)  # Only for its checks.
         call = declaration.call, len(declaration.inputs), list(declaration.defaults.values())
-        result, shape = trace_formula(*call)
-        formula = finish(declaration.signature, [result], zero_absorbs)
+        results, shape = trace_formula(*call, ndim)
+        try:
+            formula = finish(declaration.signature, results, zero_absorbs, ndim=ndim)
+        except ValueError as error:
+            raise FormulaError(str(error).removeprefix("myops: ")) from None
         probe(declaration, formula, shape)
-        check_independence(*call, shape)
+        check_independence(*call, shape, formula.is_pointwise)
         return declaration, formula
 
-    declaration = Declaration(function, name, freeze_booleans=False)
+    declaration = Declaration(function, name, freeze_options=False)
     try:
         return traced(declaration)
     except FormulaError:
-        if not declaration.has_booleans:
+        if not declaration.has_options:
             raise
-    return traced(Declaration(function, name, freeze_booleans=True))  # It may branch on them.
+    return traced(Declaration(function, name, freeze_options=True))
 
 
 def _build_and_load(loops: build.Library, compile: bool | None) -> Path | None:
@@ -166,5 +176,5 @@ def _make_function(library: str, declaration: Declaration) -> Any:
         for p in declaration.given
     ]
     function = Operator(library, declaration.name, parameters).function
-    function.Module = make_module(f"{library}::{declaration.name}", declaration.signature, function)
+    function.Module = make_module(f"{library}::{declaration.name}", function)
     return function

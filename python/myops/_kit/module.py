@@ -5,6 +5,7 @@ import copy
 import hashlib
 import importlib.abc
 import linecache
+import math
 import sys
 import weakref
 from collections.abc import Callable, Mapping
@@ -29,6 +30,12 @@ def carried({declared}, out: _myops_Optional = None) -> _myops_Tensor:
     return _myops_result if out is None else out.copy_(_myops_result)
 """
 
+_CARRIED_TUPLE = """\
+def carried({declared}) -> {returned}:
+    _myops_results = _myops_apply({text!r}, [_myops_tensor({first}){tensors}], [0.0{numbers}])
+    return {results}
+"""
+
 _NAMED: dict[tuple[str, str], type["DefinedActivation"]] = {}  # By name and signature.
 _CARRYING: weakref.WeakValueDictionary[str, type["DefinedActivation"]] = (
     weakref.WeakValueDictionary()
@@ -43,6 +50,7 @@ def attribute_of(parameter: str) -> str:
 class DefinedActivation(Activation):
     _qualified: ClassVar[str]  # Only the generated classes have these two of their own.
     _carried_text: ClassVar[str | None]
+    _results: ClassVar[int] = 1
 
     def __init__(
         self,
@@ -53,7 +61,13 @@ class DefinedActivation(Activation):
     ) -> None:
         if not isinstance(learnable, bool):
             learnable = [attribute_of(name) for name in names_to_learn(learnable, ())]
-        Activation.__init__(self, function, values, learnable, *options)
+        # Its formula has no domain, so no call is needed to check the numbers.
+        for name, value in values.items():
+            if isinstance(value, float) and not math.isfinite(value) and learnable:
+                raise ValueError(f"{self._qualified}: {name} must be finite, but got {value}")
+        Activation.__init__(self, None, values, learnable, *options)
+        if self.inplace and self._results > 1:
+            raise ValueError(f"{self._name} has several results, and so no in-place form")
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if "_qualified" not in vars(type(self)):  # A user's subclass is pickled by name.
@@ -78,7 +92,7 @@ def camel_case(name: str) -> str:
     return "".join(word[:1].upper() + word[1:] for word in name.split("_"))
 
 
-def interface_of(signature: str) -> _source.Interface:
+def interface_of(signature: str, results: int = 1) -> _source.Interface:
     name, inputs, arguments = _C.read_signature(signature)
     parameters = [
         _source.Parameter(parameter, repr(float(default)), attribute=attribute_of(parameter))
@@ -88,15 +102,15 @@ def interface_of(signature: str) -> _source.Interface:
     if shared := [attribute for attribute in stored if stored.count(attribute) > 1]:
         raise FormulaError(f"two parameters would be stored as {shared[0]}. Rename one")
     names = [argument for argument, _ in arguments[:inputs]]
-    return _source.Interface(name, camel_case(name) + "Module", names, parameters, prefix="_myops_")
+    return _source.Interface(name, camel_case(name) + "Module", names, parameters, prefix="_myops_", results=results)
 
 
 def _write_class(
-    qualified: str, signature: str, function: Callable[..., Tensor], base: type, text: str | None
+    qualified: str, formula: _C.Formula, function: Callable[..., Any], base: type, text: str | None
 ) -> type[DefinedActivation]:
-    interface = interface_of(signature)
+    interface = interface_of(formula.signature, len(formula.results))
     helpers = {name: getattr(builtins, name) for name in ("bool", "int", "float")}
-    helpers |= {"torch": torch, "Learnable": Learnable, "Device": Device, "function": function}
+    helpers |= {"torch": torch, "Learnable": Learnable, "Device": Device, "Tuple": tuple, "function": function}
     home = sys.modules[function.__module__]
     source = interface.module("_myops_function", text or qualified, "Base", "Shared")
     execute_in(
@@ -104,12 +118,14 @@ def _write_class(
     )
     made: type[DefinedActivation] = getattr(home, interface.class_name)
     made._qualified, made._carried_text = qualified, text
+    made._results = interface.results
     return made
 
 
-def make_module(qualified: str, signature: str, function: Callable[..., Tensor]) -> Any:
-    made = _write_class(qualified, signature, function, DefinedActivation, None)
-    _NAMED[qualified, signature] = made
+def make_module(qualified: str, function: Callable[..., Any]) -> Any:
+    formula = _C.formula_of(qualified)
+    made = _write_class(qualified, formula, function, DefinedActivation, None)
+    _NAMED[qualified, formula.signature] = made
     return made
 
 
@@ -121,13 +137,16 @@ def _forget(home: str) -> None:
 
 def _carrying_class(qualified: str, formula: _C.Formula, base: type) -> type[DefinedActivation]:
     """It lives, and keeps its formula, for as long as it has an instance."""
-    signature, text = formula.signature, formula.text
+    text = formula.text
     digest = hashlib.sha256(repr((qualified, text, base)).encode()).hexdigest()[:16]
     if known := _CARRYING.get(digest):
         return known
-    interface = interface_of(signature)
+    interface = interface_of(formula.signature, len(formula.results))
     inputs, parameters = interface.inputs, [parameter.name for parameter in interface.parameters]
-    source = _CARRIED.format(
+    is_tuple = interface.results > 1
+    source = (_CARRIED_TUPLE if is_tuple else _CARRIED).format(
+        returned=interface.returned,
+        results=", ".join(f"_myops_results[{r}]" for r in range(interface.results)),
         declared=", ".join(
             [f"{x}: _myops_Tensor" for x in inputs] + [f"{p}: _myops_Parameter" for p in parameters]
         ),
@@ -137,9 +156,10 @@ def _carrying_class(qualified: str, formula: _C.Formula, base: type) -> type[Def
         numbers=", 0.0" * len(inputs[1:]) + "".join(f", _myops_as_float({p})" for p in parameters),
     )
     home = new_module(f"myops._carried_{digest}")
-    helpers = {"apply": torch.ops.myops._apply, "as_float": _as_float}
+    apply = torch.ops.myops._apply_several if is_tuple else torch.ops.myops._apply
+    helpers = {"apply": apply, "as_float": _as_float}
     execute_in(home, source, SCRIPT_HELPERS | helpers)
-    made = _CARRYING[digest] = _write_class(qualified, signature, home.carried, base, text)
+    made = _CARRYING[digest] = _write_class(qualified, formula, home.carried, base, text)
     vars(home)["formula"] = formula
     delattr(home, made.__name__)
     weakref.finalize(made, _forget, home.__name__)

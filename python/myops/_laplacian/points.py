@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from myops import _C
+
 _REDUCTIONS = {
     *("sum", "nansum", "mean", "prod", "var", "std", "var_mean", "std_mean", "logsumexp"),
     *("max", "min", "amax", "amin", "median", "linalg_vector_norm"),
@@ -25,7 +27,12 @@ def _axes_of(given: dict[str, Any], rank: int) -> list[int]:
     return [axis % rank for axis in ([axes] if isinstance(axes, int) else axes or range(rank))]
 
 
-def mixes(name: str, given: dict[str, Any], tensor: Tensor, axis: int) -> bool:
+def mixes(op: Any, name: str, given: dict[str, Any], tensor: Tensor, axis: int) -> bool:
+    if op.namespace != "aten":
+        key = f"{op.namespace}::{name}"
+        key = given.get("formula", given.get("op", key)) if op.namespace == "myops" else key
+        formula = _C.Formula.find(key) if name == "_evaluate" or "\n" in key else _C.Formula.named(key)
+        return formula is not None and bool(formula.axes >> (tensor.dim() - 1 - axis) & 1)
     if name in _PRODUCTS:
         left, right = (given[key] for key in _PRODUCTS[name])
         return (tensor is left and axis == left.dim() - 1) or (

@@ -34,7 +34,9 @@ def formula_of(
         return None
     if op.namespace != "aten":
         found = formula_called_by(op, name, given)
-        return found and (found[0], [x if isinstance(x, Tensor) else float(x) for x in found[1]])
+        if found is None or not found[0].is_pointwise or len(found[0].results) > 1:
+            return None
+        return (found[0], [x if isinstance(x, Tensor) else float(x) for x in found[1]])
     if torch.Tag.pointwise not in op.tags and name not in rules.RULES:
         return None
 
@@ -71,7 +73,7 @@ def _traced(
         return result
 
     try:
-        result = trace(call, list(types.values()), [], (2, 3), dtype)
+        results = trace(call, list(types.values()), [], (2, 3), dtype)
     except (FormulaError, RuntimeError, TypeError):  # Forward mode takes it.
         return None
-    return finish(unnamed_signature("step", len(types), len(types)), [result])
+    return finish(unnamed_signature("step", len(types), len(types)), results)

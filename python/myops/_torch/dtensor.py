@@ -1,4 +1,4 @@
-"""Runs an element-by-element operator on the local shards of DTensors.
+"""Runs a formula's operator on the local shards of DTensors.
 
 PyTorch decides how the result is sharded: we ask what it would do for a built-in of its own.
 """
@@ -15,6 +15,7 @@ from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 from torch.distributed.tensor._op_schema import OpSchema
 from torch.distributed.tensor._redistribute import redistribute_local_tensor
 
+from myops import _C
 from myops._torch import aten
 
 _DISPATCHER = DTensor._op_dispatcher
@@ -62,6 +63,19 @@ def _spec_of_value(op: Any, specs: list[DTensorSpec]) -> DTensorSpec:
     return _propagate(
         _ATEN.tanh.default if op.name() == "myops::tanh" else _ATEN.cos.default, *specs
     )
+
+
+def _with_whole_rows(op: Any, args: Sequence[Any], value: DTensorSpec) -> DTensorSpec:
+    """The axes that the formula looks along are gathered."""
+    name = op._schema.name.removesuffix("_")
+    axes = (_C.Formula.find(args[3]) if name == "myops::_evaluate" else _C.formula_of(name)).axes
+    placements = tuple(
+        Replicate() if hasattr(p, "dim") and axes >> (value.ndim - 1 - p.dim) & 1 else p
+        for p in value.placements
+    )
+    if placements == value.placements:
+        return value
+    return DTensorSpec(value.mesh, placements, value.tensor_meta)
 
 
 def _moved(placement: Any, source: Sequence[int], target: Sequence[int], other: Placement) -> Any:
@@ -119,6 +133,7 @@ def _run(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
                 f"of the result's shape {list(shape)}"
             )
         value = _spec_of(written, mesh, op)
+    value = _with_whole_rows(op, args, value)
 
     def to_local(tensor: Tensor) -> Tensor:
         spec = _spec_of(tensor, mesh, op)
@@ -135,11 +150,13 @@ def _run(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
 
     if written is not None:
-        op(*aten.map_tensors(to_local, args), **{key: to_local(out) for key, out in kwargs.items()})
+        own = op(*aten.map_tensors(to_local, args), **{k: to_local(x) for k, x in kwargs.items()})
+        if value != written._spec:  # It has written a gathered copy.
+            written._local_tensor.copy_(redistribute_local_tensor(own, value, written._spec))
         return written
     with aten.untraced():  # The whole result's strides, which all ranks must agree on.
         whole = op(*aten.map_tensors(to_meta, args))
     local = op(*aten.map_tensors(to_local, args))
     return (
-        to_global(local, whole) if isinstance(local, Tensor) else list(map(to_global, local, whole))
+        to_global(local, whole) if isinstance(local, Tensor) else type(local)(map(to_global, local, whole))
     )

@@ -1,6 +1,5 @@
 """A formula's graph as Python builds it: a Recording, with the user's line for each step."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -12,6 +11,7 @@ from myops._tracing.errors import Place
 Operand: TypeAlias = "Node | float"
 
 CASTS = ("narrow", "cast", "widen")
+ALONG_AXES = ("mean", "sum", "amax", "length", "index", "nonempty")  # Their numbers are axes.
 _PLACEHOLDERS = {"incoming", "own_result"}
 _OF_PRIMITIVE = ("n", "n")
 
@@ -108,6 +108,9 @@ class Graph:
         self.place: Place | None = None  # The user's line, for the nodes that are added now.
         # These must have eager's bits, so the roundings that lead to them stay. See rounding.py.
         self.exact: set[Node] = set()
+        # A parameter here may vary along only that many of the last axes. See along.py.
+        self.last_axes: dict[int, int] = {}
+        self.sizes: dict[Any, float] = {}  # What the function has read. See lengths.py.
 
     def step(
         self,
@@ -137,26 +140,42 @@ class Graph:
             node.as_condition() if kind == "c" else node.as_number()
             for node, kind in zip(map(self.node, operands), kinds, strict=False)
         ]
-        if operation == "divide" and (divisor := nodes[1].constant):
-            mantissa, exponent = math.frexp(divisor)
-            if abs(mantissa) == 0.5 and abs(exponent) < 100:  # Its reciprocal is exact.
-                return nodes[0] * (1 / divisor)
         return self.step(operation, nodes)
 
     def inline(
-        self, formula: _C.Formula, arguments: Sequence[Operand], keeps_limits: bool = True
+        self,
+        formula: _C.Formula,
+        arguments: Sequence[Operand],
+        keeps_limits: bool = True,
+        axes_of: Callable[[int], int] = lambda axes: axes,
+        shapes: Sequence[Node] | None = None,
     ) -> list[Node]:
-        """Adds a formula's steps, and returns its results. They keep their own zero_absorbs."""
-        nodes: list[Node] = []
-        for operation, operands, number, absorbs in formula.steps:
-            if operation == "argument":
-                nodes.append(self.node(arguments[int(number)]).as_number())
-            else:
+        """Adds a formula's steps, and returns its results. They keep their own zero_absorbs.
+
+        `axes_of` moves its axes. `shapes` take the arguments' place where only a shape is read.
+        """
+
+        def added(given: Sequence[Operand], of_shapes: Sequence[Node]) -> list[Node]:
+            nodes: list[Node] = []
+            for operation, operands, number, absorbs in formula.steps:
+                if operation == "argument":
+                    nodes.append(self.node(given[int(number)]).as_number())
+                    continue
                 read = [nodes[operand] for operand in operands]
+                if of_shapes and operation in ("sum", "length"):
+                    read[-1] = of_shapes[operands[-1]]
+                number = axes_of(int(number)) if operation in ALONG_AXES else number
                 nodes.append(self.step(operation, read, number, absorbs and keeps_limits))
                 if operation in ("narrow", "cast"):
                     self.exact.add(nodes[-1])
+            return nodes
+
+        nodes = added(arguments, added(shapes, ()) if shapes else ())
         return [nodes[result] for result in formula.results]
+
+
+def looks_along_axes(results: Iterable[Node]) -> bool:
+    return any(node.operation in (*ALONG_AXES, "with_ndim") for node in leading_to(results))
 
 
 def leading_to(
@@ -180,16 +199,16 @@ def unnamed_signature(name: str, inputs: int, count: int) -> str:
 def formula_called_by(
     op: Any, name: str, given: dict[str, Any]
 ) -> tuple[_C.Formula, list[Any]] | None:
-    """If an operator gives a formula's one value: that formula, and its arguments' values."""
+    """If an operator gives a formula's value: that formula, and its arguments' values."""
     if op is torch.ops.myops._evaluate.default:
-        if given["lineage"] or len(given["like"]) > 1:
+        if given["lineage"]:
             return None
         listed = list(given["numbers"])
         for position, tensor in zip(given["positions"], given["tensors"], strict=True):
             listed[position] = tensor
         return _C.Formula.find(given["formula"]), listed
     formula = _C.Formula.named(f"{op.namespace}::{name}")
-    if formula is None or torch.Tag.pointwise not in op.tags:
+    if formula is None or torch.Tag.flexible_layout not in op.tags:  # As rpn_inv_normalize is not.
         return None
     values: dict[str, Any] = {}
     arguments = _C.read_signature(formula.signature)[2]

@@ -18,7 +18,7 @@ from myops._tracing.sizes import SizeWatcher, refusal_of_size
 from myops._tracing.trace import trace
 
 _OF_SHAPE = {"shape", "size", "numel", "nelement", "__len__", "dim", "ndim", "ndimension"}
-_LONG = 2**16 + 3
+LONG = 2**16 + 3
 _MOST_AXES = 6
 _POINTS = 1000
 _OTHER_DEVICE = torch.device("cuda")
@@ -51,24 +51,29 @@ class _Questions(TorchFunctionMode):
 def _far_shapes(shape: Shape) -> Iterator[Shape]:
     yield (1,) * len(shape)
     for axis in range(len(shape)):
-        yield (*[1] * axis, _LONG, *[1] * (len(shape) - axis - 1))
+        yield (*[1] * axis, LONG, *[1] * (len(shape) - axis - 1))
     for rank in range(1, _MOST_AXES + 1):
         yield (2,) * rank
 
 
 def check_independence(
-    call: Callable[[list[Tensor]], object], inputs: int, parameters: Sequence[float], shape: Shape
+    call: Callable[[list[Tensor]], object],
+    inputs: int,
+    parameters: Sequence[float],
+    shape: Shape,
+    is_pointwise: bool,
 ) -> None:
     """`shape` is one that the function accepts. One on which it fails proves nothing."""
 
-    def run(on: Shape, mode: TorchFunctionMode) -> Any:
+    def run(on: Shape, mode: TorchFunctionMode) -> list[Node]:
         def watched(arguments: list[Tensor]) -> object:
             with mode:
                 return call(arguments)
 
-        return trace(watched, [torch.float64] * inputs, parameters, on, torch.float64)
+        types = [torch.float64] * inputs
+        return trace(watched, types, parameters, on, torch.float64, knows_rank=True)
 
-    def difference(on: Shape, mode: TorchFunctionMode) -> tuple[Node, Place | None] | None:
+    def difference(on: Shape, mode: TorchFunctionMode) -> tuple[list[Node], Place | None] | None:
         try:
             other = run(on, mode)
         except Exception:  # It is the user's code that fails.
@@ -79,23 +84,29 @@ def check_independence(
             return other, differ.place
         return None
 
-    def values_of(result: Node) -> Outcome:
+    def values_of(results: list[Node]) -> Outcome:
         count, random = inputs + len(parameters), torch.Generator("cpu").manual_seed(0)
-        formula = finish(unnamed_signature("probe", inputs, count), [result])
+        formula = finish(unnamed_signature("probe", inputs, count), results)
+        sizes = (_POINTS,) if is_pointwise else shape
         with aten.plain_cpu_autograd():
-            points = 3 * torch.randn(inputs, _POINTS, generator=random, dtype=torch.float64)
-            evaluate = _C.make_evaluator(formula, torch.float64, [False])
+            points = 3 * torch.randn(inputs, *sizes, generator=random, dtype=torch.float64)
+            evaluate = _C.make_evaluator(formula, torch.float64, [False] * len(results))
             return Outcome(evaluate(*points, *parameters) or (), [])
 
     usual = run(shape, questions := _Questions())
     if questions.reads_shape:
         run(shape, comparisons := SizeWatcher())
+        trials: list[tuple[Shape, TorchFunctionMode]]
         trials = [(shape, SizeWatcher(i + 1)) for i in range(comparisons.count)]
-        for trial in [*trials, *((far, _Questions()) for far in _far_shapes(shape))]:
+        if is_pointwise:  # Otherwise its constants may change, and the probe tries such shapes.
+            trials += [(far, _Questions()) for far in _far_shapes(shape)]
+        for trial in trials:
             if found := difference(*trial):
                 raise refusal_of_size(found[1])
     for name in sorted(questions.asked):
         # Code often spells one formula in two ways, as for training and for inference.
         found = difference(shape, _Questions(name))
-        if found and find_difference(values_of(found[0]), values_of(usual), 1e-9):
+        if found and (
+            len(found[0]) != len(usual) or find_difference(values_of(found[0]), values_of(usual), 1e-9)
+        ):
             raise refusal(f"its values depend on {name}", "Write one formula for both", found[1])

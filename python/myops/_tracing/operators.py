@@ -1,15 +1,18 @@
 """Turns each ATen operator that a traced function calls into steps of its graph."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from myops import _C
 from myops._torch import aten
 from myops._tracing import rounding, rules
 from myops._tracing.errors import FormulaError, refusal
 from myops._tracing.graph import Node, formula_called_by
+from myops._tracing.rows import Extent, Placed
 from myops._tracing.samples import Samples
 
 MAX_OPERATIONS = 2000
@@ -126,8 +129,9 @@ class OperatorTracer(aten.DispatchMode):
         variable, rank, size = self.samples.variable_of(source), source.dim(), source.numel()
         result = op(*args, **kwargs)
         memory = variable.memory
+        is_spread = name == "expand" and memory.extent.reduced != 0
         if not isinstance(result, Tensor) or (
-            memory.positions is not None and result.numel() != size
+            memory.positions is not None and result.numel() != size and not is_spread
         ):
             raise self._changes_shape()
         if result.dtype != source.dtype:
@@ -155,17 +159,26 @@ class OperatorTracer(aten.DispatchMode):
             return self._masked(op, name, given, written)
         if name == "sum" and self.in_backward:
             return self._sum(op, args, kwargs)
-        node, read = self._node_of(op, name, inputs)
-        if node is None:
-            return self._decompose(op, name, inputs, written)
+        if op.namespace != "aten":
+            read = aten.tensors_in(inputs)
+            nodes = self._inline(op, name, inputs, read)
+        else:
+            node, read = self._node_of(name, inputs)
+            if node is None:
+                return self._decompose(op, name, inputs, written)
+            nodes = [node]
         result = op(*args, **kwargs)
-        first = result[0] if isinstance(result, (tuple, list)) else result
-        self._assign(first, self._as_type(node, first, read), read, written is not None)
-        self.samples.variable_of(first).memory.is_sum = self._is_still_a_sum(name, read)
+        for tensor, node in zip(aten.tensors_in(result), nodes, strict=False):
+            self._assign(tensor, self._as_type(node, tensor, read), read, written is not None)
+            memory = self.samples.variable_of(tensor).memory
+            memory.is_sum = self._is_still_a_sum(name, read)
+            if name.endswith("_like") and self.samples.is_traced(args[0]):
+                extents = [memory.extent, self.samples.extent_of(args[0])]
+                memory.extent = Extent.joined(extents, memory.extent.reduced)
         return result
 
     def _node_of(
-        self, op: Any, name: str, given: dict[str, Any]
+        self, name: str, given: dict[str, Any]
     ) -> tuple[Node | None, list[Tensor]]:
         """The operator's value, and the tensors whose elements it reads."""
         kind = name.removesuffix("_like").removeprefix("new_")
@@ -178,8 +191,6 @@ class OperatorTracer(aten.DispatchMode):
             read = aten.tensors_in(value)
             return self._read(value, name, given, read), read
         read = aten.tensors_in(given)
-        if op.namespace != "aten":
-            return self._inline(op, name, given, read), read
         if name == "nan_to_num":
             largest = torch.finfo(read[0].dtype).max if read[0].is_floating_point() else 0.0
             pairs = zip(("nan", "posinf", "neginf"), (0.0, largest, -largest), strict=True)
@@ -227,19 +238,26 @@ class OperatorTracer(aten.DispatchMode):
             variable.node = variable.memory.node = variable.node.apply("cast")
         return copy
 
-    def _inline(self, op: Any, name: str, given: dict[str, Any], read: list[Tensor]) -> Node:
+    def _inline(self, op: Any, name: str, given: dict[str, Any], read: list[Tensor]) -> list[Node]:
         """One of myops's own operators. Its comparisons take their operands to be eager's."""
         if (found := formula_called_by(op, name, given)) is None:
             raise self._unsupported()
         arguments = [self._read(value, name, given, read) for value in found[1]]
         if op.namespace != "myops" or name == "_evaluate":
             self.graph.exact.update(arguments)
-        return self.graph.inline(found[0], arguments)[0]
+        if found[0].is_pointwise:
+            return self.graph.inline(found[0], arguments)
+        return self._inline_along_axes(*found, arguments)
+
+    def _inline_along_axes(
+        self, formula: _C.Formula, values: Sequence[Any], arguments: Sequence[Node]
+    ) -> list[Node]:
+        raise self._unsupported()
 
     def _decompose(self, op: Any, name: str, given: dict[str, Any], written: Tensor | None) -> Any:
         if name in _REDUCTIONS:
             raise refusal(
-                f"{self.call} is a reduction, and a formula sees one element at a time",
+                f"{self.call} is a reduction that a formula cannot have",
                 "Compute it outside, and pass the result as an argument",
             )
         if name in _RESHAPES:
@@ -276,13 +294,13 @@ class OperatorTracer(aten.DispatchMode):
         if more or mask is None or mask.dtype != torch.bool or mask.shape != source.shape:
             raise self._changes_shape()
         condition, node = self.operand(mask).as_condition(), self.operand(source)
-        positions, outer_mask = self._common_positions([source, mask], source)
+        positions, extent, outer_mask = self._common_positions([source, mask], source)
         if positions is None or outer_mask is not None:
             raise self._changes_shape()
         if name == "index":
             selected = source.flatten().clone()
             self.samples.add(
-                selected, self._seen(node), positions.flatten()
+                selected, self._seen(node), positions.flatten(), extent
             ).memory.mask = condition
             return selected
         values = given["values"]
@@ -355,11 +373,11 @@ class OperatorTracer(aten.DispatchMode):
         return node if torch.is_grad_enabled() else node.detach()
 
     def _assign(self, result: Tensor, node: Node, read: list[Tensor], in_place: bool) -> None:
-        positions, mask = self._common_positions(read, result)
+        positions, extent, mask = self._common_positions(read, result)
         if not torch.is_grad_enabled():
             self.unseen_by_autograd.append(result)
         if not in_place:
-            self.samples.add(result, self._seen(node), positions).memory.mask = mask
+            self.samples.add(result, self._seen(node), positions, extent).memory.mask = mask
             return
         if result.numel() * result.itemsize != result.untyped_storage().nbytes():
             raise self._changes_shape()
@@ -368,24 +386,36 @@ class OperatorTracer(aten.DispatchMode):
         variable = self.samples.variable_of(result)
         memory = variable.memory
         memory.node, memory.mask, memory.version = node, mask, memory.version + 1
+        memory.extent = Extent.joined([memory.extent, extent], extent.reduced)
         self.samples.set_positions(result, None if positions is None else positions.clone())
         if torch.is_grad_enabled():
             variable.node, variable.version = node, memory.version
 
-    def _common_positions(self, read: list[Tensor], result: Tensor) -> tuple[Any, Node | None]:
+    def _common_positions(
+        self, read: list[Tensor], result: Tensor
+    ) -> tuple[Any, Extent, Node | None]:
+        """The result's positions, its extent and its mask."""
+        memories = [self.samples.variable_of(tensor).memory for tensor in read]
         found = [
-            (positions, self.samples.variable_of(tensor).memory.mask)
-            for tensor in read
+            (Placed(positions, memory.extent.reduced), memory.mask)
+            for tensor, memory in zip(read, memories, strict=True)
             if (positions := self.samples.positions_of(tensor)) is not None
         ]
-        for positions, mask in found:
+        extents = [memory.extent for memory in memories]
+        if not found:
+            return None, Extent.joined(extents, 0), None
+        positions, reduced = self._joined([placed for placed, _ in found], result)
+        if any(mask is not found[0][1] for _, mask in found):
+            raise self._pairs_other_elements()
+        return positions, Extent.joined(extents, reduced), found[0][1]
+
+    def _joined(self, parts: Sequence[Placed], result: Tensor) -> Placed:
+        for positions, _ in parts:
             if positions.numel() != result.numel():
                 raise self._changes_shape()
-            if mask is not found[0][1] or not torch.equal(
-                positions.flatten(), found[0][0].flatten()
-            ):
+            if not torch.equal(positions.flatten(), parts[0].positions.flatten()):
                 raise self._pairs_other_elements()
-        return (found[0][0].expand(result.shape), found[0][1]) if found else (None, None)
+        return Placed(parts[0].positions.expand(result.shape), 0)
 
     def _changes_shape(self) -> FormulaError:
         call = "indexing" if self.call.endswith("etitem") else self.call

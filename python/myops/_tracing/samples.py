@@ -3,13 +3,14 @@
 The function runs on small real tensors, so shapes, types and aliasing are PyTorch's own.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from myops._tracing.errors import Place, refusal
 from myops._tracing.graph import Graph, Node
+from myops._tracing.rows import Extent
 
 
 @dataclass(eq=False)
@@ -20,6 +21,7 @@ class Memory:
     # For each of its elements, which of the inputs' elements it is computed from. None if all are
     # the same, as with a parameter or a constant.
     positions: Tensor | None = None
+    extent: Extent = field(default_factory=Extent)
     mask: Node | None = None  # It holds only the elements where this is true, as x[x > 0] does.
     is_sum: bool = False  # A backward has summed it over all elements.
     version: int = 0
@@ -73,9 +75,9 @@ class Samples:
         self._variables[id(tensor)] = variable
         self._memories[_storage_of(tensor)] = variable.memory
 
-    def add(self, tensor: Tensor, node: Node, positions: Tensor | None = None) -> Variable:
+    def add(self, tensor: Tensor, node: Node, positions: Tensor | None = None, extent: Extent | None = None) -> Variable:
         """A tensor with memory of its own. `positions` has its shape."""
-        variable = Variable(Memory(node), node, place=self.graph.place)
+        variable = Variable(Memory(node, extent=extent or Extent()), node, place=self.graph.place)
         self.bind(tensor, variable)
         self.set_positions(tensor, positions)
         return variable
@@ -94,6 +96,9 @@ class Samples:
     def positions_of(self, tensor: Tensor) -> Tensor | None:
         positions = self.variable_of(tensor).memory.positions
         return None if positions is None else _laid_out_as(tensor, positions)
+
+    def extent_of(self, tensor: Tensor) -> Extent:
+        return self.variable_of(tensor).memory.extent
 
     def set_positions(self, tensor: Tensor, positions: Tensor | None) -> None:
         flat = None

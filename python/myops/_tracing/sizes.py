@@ -13,8 +13,8 @@ _READERS = {"size", "numel", "nelement", "stride"}
 
 def refusal_of_size(place: Place | None = None) -> FormulaError:
     return refusal(
-        "a value depends on a tensor's size, and a formula sees one element at a time",
-        "Pass the size as a parameter",
+        "a value depends on a tensor's size in a way that a formula cannot follow",
+        "Use only arithmetic, roots and logarithms of x.shape[-1], or pass a parameter",
         place,
     )
 

@@ -9,14 +9,17 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from myops._torch import aten
-from myops._tracing import rules
+from myops._tracing import lengths, reductions, rules
+from myops._tracing.along import AxisTracer, NeedsShape
 from myops._tracing.backward import BackwardTracer
 from myops._tracing.errors import FormulaError, here, refusal
 from myops._tracing.graph import Graph, Node
 from myops._tracing.operators import NeedsNumber, OperatorTracer
+from myops._tracing.rows import Extent, Grid, Placed
 from myops._tracing.samples import Samples, Variable
 
 _AUTOGRAD = {"backward", "grad", "register_hook", "requires_grad_", "retain_grad"}
+_MOST_RESULTS = 64
 _CASTS = {"to", "type", "type_as"}
 _ESCAPES = {
     *("item", "tolist", "numpy", "data_ptr", "__array__", "__dlpack__"),
@@ -122,33 +125,74 @@ class CallTracer(TorchFunctionMode):
         )
 
 
+class _AxisCallTracer(CallTracer):
+    def __init__(self, operators: AxisTracer, notes_sizes: bool) -> None:
+        super().__init__(operators)
+        self.spans_of, self.notes_sizes = operators.spans_of, notes_sizes
+
+    def __torch_function__(
+        self, function: Any, _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name = getattr(function, "__name__", "")
+        if name in ("layer_norm", "rms_norm"):
+            function = reductions.NORMS.get(function, function)
+        result = super().__torch_function__(function, _types, args, kwargs)
+        is_size = isinstance(result, torch.Size) or name in ("size", "numel", "nelement")
+        if not (is_size and self.notes_sizes and args and self.samples.is_traced(args[0])):
+            return result
+        with aten.untraced():
+            dims = range(-args[0].dim(), 0)
+            if isinstance(result, torch.Size):
+                return torch.Size([self._noted(args[0], [dim], result[dim]) for dim in dims])
+            named = [*args[1:], *(kwargs or {}).values()]
+            return self._noted(args[0], [dims[dim] for dim in named] or dims, result)
+
+    def _noted(self, tensor: Tensor, dims: Sequence[int], size: int) -> int:
+        spans = self.spans_of(tensor, dims)
+        number: int = lengths.noted(self.samples.graph, ("length", spans), size) if spans else size
+        return number
+
+
 def trace(
     call: Callable[[list[Tensor]], object],
     inputs: Sequence[torch.dtype],
     parameters: Sequence[float],
     shape: Sequence[int],
     dtype: torch.dtype,
-) -> Node:
+    knows_rank: bool = False,
+    notes_sizes: bool = False,
+) -> list[Node]:
     """`call` takes the inputs, which have these types and one shape, and then the parameters, which
-    are 0-dim. `dtype` is the type of the formula.
+    are 0-dim unless it reduces them. `dtype` is the type of the formula.
     """
+    shaped = set(range(len(inputs)))
 
-    def attempt(watch_parameters: bool) -> Node:
-        operators = OperatorTracer(Samples(Graph()), dtype, watch_parameters)
-        positions = torch.arange(math.prod(shape)).view(tuple(shape))
-        arguments = [torch.full(tuple(shape), 0.75).to(own) for own in inputs]
-        arguments += [torch.tensor(value, dtype=torch.float64).to(dtype) for value in parameters]
-        for position, argument in enumerate(arguments):
-            is_input = position < len(inputs)
-            is_watched = argument.is_floating_point() and (watch_parameters or is_input)
+    def attempt(watch_parameters: bool) -> list[Node]:
+        grid, samples = Grid(shape), Samples(Graph())
+        operators = AxisTracer(
+            samples, dtype, watch_parameters, grid, shaped, len(inputs), knows_rank
+        )
+        arguments = []
+        values = [*((0.75, own) for own in inputs), *((value, dtype) for value in parameters)]
+        for position, (value, own) in enumerate(values):
+            is_shaped = position in shaped
+            argument = torch.full(grid.shape * is_shaped, value, dtype=torch.float64).to(own)
+            is_watched = argument.is_floating_point() and (watch_parameters or is_shaped)
             # A clone is no leaf, so the function may write to it.
-            sample = arguments[position] = argument.requires_grad_(is_watched).clone()
-            node = operators.graph.argument(position)
+            arguments.append(sample := argument.requires_grad_(is_watched).clone())
+            node = samples.graph.argument(position)
             node = node.as_condition() if sample.dtype == torch.bool else node
-            operators.samples.add(sample, node, positions if is_input else None)
-        with operators:
-            returned = CallTracer(operators).run(lambda: call(arguments))
-        return node_of_result(operators.samples, returned, positions)
+            positions = grid.positions if is_shaped else None
+            samples.add(sample, node, positions, Extent.of_argument(position))
+        try:
+            with operators:
+                returned = _AxisCallTracer(operators, notes_sizes).run(lambda: call(arguments))
+        except NeedsShape as needs:
+            shaped.update(needs.parameters)
+            return attempt(watch_parameters)
+        is_several = isinstance(returned, (tuple, list)) and 1 < len(returned) <= _MOST_RESULTS
+        results: Any = returned if is_several else [returned]
+        return [node_of_result(samples, result, grid) for result in results]
 
     with aten.plain_cpu_autograd():
         rules.slopes_at_kinks()
@@ -161,14 +205,26 @@ def trace(
         return attempt(watch_parameters=False)
 
 
-def node_of_result(samples: Samples, result: object, positions: Tensor) -> Node:
-    """`positions` are the inputs'."""
+def node_of_result(samples: Samples, result: object, grid: Grid) -> Node:
     if not isinstance(result, Tensor):
-        raise FormulaError(f"it must return one value, a tensor, but gave {result!r:.60}")
+        raise FormulaError(
+            f"it must return a tensor, or a tuple of 2 to {_MOST_RESULTS}, but gave {result!r:.60}"
+        )
     variable, own = samples.variable_of(result), samples.positions_of(result)
-    is_in_place = result.numel() == 1 or result.shape == positions.shape
-    if own is not None:
-        is_in_place = variable.memory.mask is None and torch.equal(own, positions)
+    reduced = variable.memory.extent.reduced
+    is_in_place = result.shape == grid.shape or (own is None and result.numel() == 1)
+    if reduced and not is_in_place:
+        raise refusal(
+            "its result is left reduced, and must have the shape of its inputs",
+            "Expand it, or reduce outside",
+            variable.place,
+        )
+    if own is not None and is_in_place:
+        is_in_place = variable.memory.mask is None and (
+            grid.agrees(Placed(own, reduced), grid.positions)
+            if reduced
+            else torch.equal(own, grid.positions)
+        )
     if not is_in_place:
         raise refusal(
             "its result has another shape or order than its inputs",
