@@ -10,6 +10,7 @@ import torch.distributed as dist
 import myops
 from checks import assert_near, tensors_of
 from derivatives import defined
+from row_table import FEW_ROWS, listed
 from table import BY_NAME, TABLE, Everything
 from test_laplacian import nested
 
@@ -87,6 +88,37 @@ def check_dtensor(mesh):
     assert_near(mean.grad.full_tensor(), (z * torch.exp(-z * z / 2)).sum(0))
 
 
+def check_sharded_rows(mesh):
+    from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+
+    for formula in FEW_ROWS:
+        whole = formula.sample([3, 2, 4, 5], torch.float64)
+        leaves = [a.requires_grad_() for a in tensors_of(whole)]
+        expected = listed(formula.reference(*whole))[-1]
+        wanted = torch.autograd.grad(expected.sin().sum(), leaves)
+        for dim in (0, 2, 3):
+            parts = [
+                distribute_tensor(
+                    a.detach(), mesh, [Shard(dim) if a.dim() == 4 else Replicate()]
+                ).requires_grad_()
+                if torch.is_tensor(a)
+                else a
+                for a in whole
+            ]
+            *others, result = listed(formula.function(*parts))
+            assert dim > 0 or result.placements == (Shard(0),)
+            assert_near(result.full_tensor(), expected)
+            gradients = torch.autograd.grad(result.sin().sum(), tensors_of(parts))
+            for actual, reference in zip(gradients, wanted, strict=True):
+                assert_near(actual.full_tensor(), reference)
+            if not others:
+                written = parts[0].detach().clone()
+                with torch.no_grad():
+                    formula.function(written, *parts[1:], out=written)
+                assert written.placements == (Shard(dim),)
+                assert_near(written.full_tensor(), expected)
+
+
 def check_against_built_ins(mesh):
     """Equal values, placements and strides, and no more collectives."""
     from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
@@ -156,7 +188,7 @@ def worker(rank, rendezvous, shape, checks):
 @pytest.mark.parametrize(
     ("shape", "checks"),
     [
-        ((2,), [check_data_parallel, check_laplacian_under_ddp, check_dtensor]),
+        ((2,), [check_data_parallel, check_laplacian_under_ddp, check_dtensor, check_sharded_rows]),
         ((2, 2), [check_against_built_ins]),
     ],
     ids=["two", "four"],
