@@ -69,6 +69,18 @@ def mean_against_the_faster_peer(results: list[Result]) -> str:
     )
 
 
+def means_against_each_peer(results: list[Result], targets: dict[str, float]) -> str:
+    """For each type, which ends a case's name."""
+    lines = []
+    for kind in dict.fromkeys(result.case.name.rpartition(" ")[2] for result in results):
+        own = [result for result in results if result.case.name.endswith(f" {kind}")]
+        for peer, target in targets.items():
+            mean = statistics.geometric_mean(result.speedup(peer) for result in own)
+            verdict = "holds" if mean >= target else "MISSED"
+            lines.append(f"- {kind}, geometric mean against {peer}: {mean:.2f}x (≥ {target}) {verdict}")
+    return "\n".join(lines)
+
+
 def plot_sizes(results: list[Result], title: str, path: Path) -> None:
     from matplotlib.figure import Figure
 

@@ -25,6 +25,7 @@ import suite_models
 import suite_orders
 import suite_peers
 import suite_price
+import suite_rows
 import suite_types
 from timing import measure, settle_allocator
 
@@ -51,6 +52,9 @@ SUITES = {
     "bandwidth": suite_types.bandwidth,
     "peers": suite_peers.tuned,
     "awkward": suite_peers.awkward,
+    "norms": suite_rows.norms,
+    "rows": functools.partial(suite_rows.defined, True),
+    "rows-evaluator": functools.partial(suite_rows.defined, False),
     "activated-linear": suite_layers.activated_linear,
     "packed": suite_layers.packed,
     "anti-aliased": suite_layers.anti_aliased,
@@ -97,6 +101,8 @@ def main() -> None:
         text = report.table(results)
         if name in ("catalogue", "orders", "published", "bfloat16", "float16"):
             text += f"\n\n{report.mean_against_the_faster_peer(results)}"
+        if targets := suite_rows.MEAN_TARGETS.get(name):
+            text += f"\n\n{report.means_against_each_peer(results, targets)}"
         print(f"\n## {name}\n\n{text}", flush=True)
         (options.out / f"{name}.md").write_text(f"{machine}\n\n{text}\n")
         if name == "sizes" and not (options.no_plot or options.only):
