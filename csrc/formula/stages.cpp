@@ -207,6 +207,8 @@ class Cutter {
       stage.sources = {one_};
       stage.arguments = {1, 1, 1};
     }
+    for (size_t i = 0; i < std::min<size_t>(stage.sources.size(), 64); ++i)
+      stage.by_row |= uint64_t{stages_.varies[stage.sources[i]] == 0} << i;
     return stage;
   }
 
@@ -235,10 +237,18 @@ bool Stage::only_passes_sources() const {
   return true;
 }
 
+uint64_t Stage::results_of_kind(Result::Kind kind) const {
+  uint64_t bits = 0;
+  for (size_t r = 0; r < std::min<size_t>(results.size(), 64); ++r)
+    bits |= uint64_t{results[r].kind == kind} << r;
+  return bits;
+}
+
 std::string Stage::digest() const {
+  std::string roles = concat(arguments.arity, ' ', arguments.count, ' ', by_row, ' ', varies != 0);
+  for (const Result& result : results) roles += concat(' ', static_cast<int>(result.kind));
   uint64_t hash = 0xcbf29ce484222325;  // FNV-1a, since the generator may have another std::hash.
-  for (const unsigned char letter : to_text({concat(arguments.arity, ' ', arguments.count), graph}))
-    hash = (hash ^ letter) * 0x100000001b3;
+  for (const unsigned char letter : to_text({roles, graph})) hash = (hash ^ letter) * 0x100000001b3;
   return concat(std::hex, hash);
 }
 

@@ -30,6 +30,7 @@ struct MYOPS_API Stage {
   [[nodiscard]] int source_equal_to(int result) const;
   // Whether each of its results is a reduction of a source.
   [[nodiscard]] bool only_passes_sources() const;
+  [[nodiscard]] uint64_t results_of_kind(Result::Kind kind) const;
   // Equal for stages that one loop can compute.
   [[nodiscard]] std::string digest() const;
 
@@ -38,6 +39,7 @@ struct MYOPS_API Stage {
   Arguments arguments;       // No source is a parameter. Those that read a factor come last.
   std::vector<int> sources;  // The value of each argument.
   std::vector<Result> results;
+  uint64_t by_row = 0;  // A bit for each source that varies along none of the staged axes.
 };
 
 struct MYOPS_API Stages {

@@ -147,7 +147,7 @@ Code code_of(std::string_view name, const DerivedGraph& routine, const formula::
                                .results = static_cast<int>(stage.results.size()),
                                .parameters = 0,
                                .is_backward = true};
-  return {name, roles, stage.arguments, !routine.is_value(), stage.graph, type};
+  return {name, roles, stage.arguments, !routine.is_value(), stage.graph, type, &stage};
 }
 
 std::string to_text(const Code& code) {
@@ -162,6 +162,13 @@ std::string to_text(const Code& code) {
   if (on_cuda != formula::Repairable::none) {
     text +=
         to_function(careful_graph(code.graph, code.arguments), code.arguments, "compute_carefully");
+  }
+  if (code.stage != nullptr && code.stage->varies != 0) {
+    using Result = formula::Stage::Result;
+    text += concat("  static constexpr uint64_t kByRow = ", code.stage->by_row,
+                   "U, kSums = ", code.stage->results_of_kind(Result::sum),
+                   "U, kMeans = ", code.stage->results_of_kind(Result::mean),
+                   "U, kMaxima = ", code.stage->results_of_kind(Result::amax), "U;\n");
   }
   return text + "};\n";
 }

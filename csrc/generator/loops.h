@@ -29,6 +29,7 @@ struct Code {
   bool is_derivative;
   const formula::Graph& graph;  // Lowered.
   ElementType type;
+  const formula::Stage* stage = nullptr;
 };
 
 // A template of a code and a type, which makes a CUDA body of them.

@@ -6,6 +6,7 @@
 //   compute(in, out)                  the routine's steps, on any Real
 //   kRepairableOnCpu and ...OnCuda    which results a repair could change. See formula/repair.h
 //   compute_carefully(in, out)        the repair on CUDA. On the CPU the evaluator does it
+//   kByRow, kSums, kMeans, kMaxima    of a stage along rows: bits for its sources and its results
 #pragma once
 
 #include <myops/formula/primitives.h>

@@ -5,7 +5,7 @@
 #include <myops/formula/real.h>
 #include <myops/pointwise/cpu/even_odd.h>
 #include <myops/pointwise/cpu/interleave.h>
-#include <myops/pointwise/cpu/table.h>
+#include <myops/pointwise/cpu/row_loop.h>
 #include <myops/pointwise/routine_code.h>
 #include <myops/runtime/capability.h>
 #include <myops/runtime/convert_blocks.h>
@@ -14,8 +14,6 @@ namespace myops::inline MYOPS_ISA::loops {
 
 using pointwise::cpu::Flow;
 using pointwise::cpu::Streams;
-
-inline constexpr int kCacheLine = 64;
 
 // One operand's place. With kConverts its type is tested for each block: the branch is always
 // predicted, and it saves compiling a loop for each type.
@@ -120,19 +118,6 @@ struct Sources {
   const Cursor<V, kConverts>* cursors;
   V held[Code::kSources];
 };
-
-template <class Code, class V>
-MYOPS_INLINE void repair_block(pointwise::cpu::Repair& repair, const auto& in, V* out) {
-  typename V::Element rows[Code::kOperands * V::kLanes];
-  auto* const results = rows + Code::kSources * V::kLanes;
-  MYOPS_UNROLL
-  for (int i = 0; i < Code::kSources; ++i) in[i].store(rows + i * V::kLanes);
-  MYOPS_UNROLL
-  for (int r = 0; r < Code::kResults; ++r) out[r].store(results + r * V::kLanes);
-  repair.run(repair, rows, V::kLanes);
-  MYOPS_UNROLL
-  for (int r = 0; r < Code::kResults; ++r) out[r] = V::load(results + r * V::kLanes);
-}
 
 template <class Code, class V, bool kConverts, bool kUniformParameters>
 void loop(const Streams& streams, int64_t count, [[maybe_unused]] pointwise::cpu::Repair& repair) {
@@ -242,6 +227,12 @@ constexpr pointwise::cpu::Loop make_loop() {
   // The tests' instruction sets are slow to compile, so they take a block one register at a time.
   using V = math::Repeated<math::Native<T>, Isa::MYOPS_ISA >= Isa::portable16 ? 1 : kRegisters>;
   pointwise::cpu::Loop made{loop<Code, V, kTuned, false>, nullptr, nullptr, kBlock, Code::roles()};
+  if constexpr (kTuned && requires { Code::kByRow; }) {
+    if constexpr (Isa::MYOPS_ISA < Isa::portable16) {
+      made.rows = RowLoop<Code, V, false>::run;
+      made.rows_converting = RowLoop<Code, V, true>::run;
+    }
+  }
   if constexpr (kTuned) {
     made.uniform = loop<Code, V, false, true>;
     made.uniform_converting = loop<Code, V, true, Code::kHasParameters>;

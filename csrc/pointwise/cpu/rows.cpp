@@ -1,10 +1,10 @@
+#include <myops/pointwise/cpu/row_tiling.h>
 #include <myops/pointwise/cpu/rows.h>
 #include <myops/pointwise/cpu/staging.h>
 #include <myops/pointwise/cpu/sums.h>
 #include <myops/pointwise/cpu/tile_function.h>
 #include <myops/runtime/parallel.h>
 
-#include <cstdlib>
 #include <deque>
 #include <numeric>
 
@@ -13,48 +13,7 @@ namespace {
 
 using Result = formula::Stage::Result;
 
-int64_t knob(const char* name, int64_t usual) {
-  const char* v = getenv(name);
-  return v ? atol(v) : usual;
-}
-
-constexpr int64_t kShortRow = 512;
-constexpr int64_t kPieceOfShortRows = 1024;
-// The evaluator takes longer over what is computed once for each row, so it takes more rows.
-#define kTileOfLoops knob("K_TILE", 8192)
-#define kTileOfEvaluator knob("K_EVAL", 16384)
-
-// A tile is some whole rows along axis 1. A *piece* is those that a loop takes in one call.
-struct RowTiling : TileGrid {
-  RowTiling(const Plan& plan, std::span<const RowStage> stages, int evaluator_block)
-      : length(plan.sizes[0]) {
-    bool is_compiled = true;
-    for (const auto& [stage, is_wanted, method] : stages) {
-      if (stage.only_passes_sources()) continue;
-      is_compiled = is_compiled && method.loop != nullptr;
-      takes_16_bits = takes_16_bits && method.loop != nullptr && method.loop->uniform != nullptr;
-      block = std::max(block, method.loop != nullptr ? method.loop->block : evaluator_block);
-    }
-    if (length < kShortRow) {
-      const int64_t period = block / std::gcd(length, int64_t{block});
-      piece = kPieceOfShortRows / length;
-      if (period * length <= 2 * kPieceOfShortRows) piece = divide_up(piece, period) * period;
-    }
-    const int64_t elements = is_compiled ? kTileOfLoops : kTileOfEvaluator;
-    rank = plan.rank;
-    std::fill_n(extent, rank, 1);
-    extent[0] = length;
-    extent[1] = std::min(plan.sizes[1], std::max<int64_t>(elements / (piece * length), 1) * piece);
-    piece = std::min(piece, extent[1]);
-    for (int axis = 0; axis < rank; ++axis)
-      count *= counts[axis] = divide_up(plan.sizes[axis], extent[axis]);
-  }
-
-  int64_t length;     // Of a row.
-  int64_t piece = 1;  // In rows.
-  int block = 1;      // The longest of any stage's.
-  bool takes_16_bits = true;
-};
+constexpr int64_t kRowsSummedNarrowly = 32;
 
 // One thread's buffers, and its walk over tiles.
 template <class T>
@@ -79,26 +38,43 @@ class RowWorker {
       }
       for (size_t r = 0; r < stage.results.size(); ++r) {
         if (!is_wanted[r] || stage.results[r].kind != Result::output) continue;
-        outputs_[stage.results[r].target].form = stage.varies == 0 ? Form::by_row : Form::elements;
+        const Operand& result = result_operand(stage.results[r].target);
+        const bool adds_up_rows = tiling.has_row_loops && result.summed && result.strides[1] == 0;
+        outputs_[stage.results[r].target].form = stage.varies == 0 ? Form::by_row
+                                                 : adds_up_rows    ? Form::repeated
+                                                                   : Form::elements;
       }
     }
     allocate(most_operands);
-    const bool converts = std::any_of(plan.operands, plan.operands + plan.operand_count(),
-                                      [](const Operand& own) { return size_of(own.type) == 2; });
+    converts_ = std::any_of(plan.operands, plan.operands + plan.operand_count(),
+                            [](const Operand& own) { return size_of(own.type) == 2; });
     for (const RowStage& stage : stages) {
       describe_operands(stage);
-      functions_.emplace_back(stage.method, flows_, stage.stage.arguments.count, converts);
+      functions_.emplace_back(stage.method, flows_, stage.stage.arguments.count, converts_);
     }
   }
 
   void run(int64_t first, int64_t end, Window* windows) {
+    int64_t summed_rows = 0;
     for (int64_t tile = first; tile < end; ++tile) {
       tiling_.locate(tile, index_);
       rows_ = std::min(tiling_.extent[1], plan_.sizes[1] - index_[1]);
       for (int i = 0; i < plan_.sources; ++i) fetch(values_[i], plan_.operands[i]);
       for (int r = 0; r < plan_.results; ++r) point_at(outputs_[r], result_operand(r));
-      for (size_t s = 0; s < stages_.size(); ++s) run_stage(stages_[s], functions_[s]);
-      for (int r = 0; r < plan_.results; ++r) deliver(r, windows);
+      for (size_t s = 0; s < stages_.size(); ++s) {
+        tiling_.has_row_loops&& stages_[s].stage.varies != 0 &&
+                !stages_[s].stage.only_passes_sources()
+            ? run_row_loop(stages_[s], functions_[s])
+            : run_stage(stages_[s], functions_[s]);
+      }
+      // Sums over rows go on in the buffer while the next tile adds to the same place.
+      summed_rows += rows_;
+      const bool goes_on =
+          tile + 1 < end && index_[1] + rows_ < plan_.sizes[1] && summed_rows < kRowsSummedNarrowly;
+      for (int r = 0; r < plan_.results; ++r) {
+        if (outputs_[r].form != Form::repeated || !goes_on) deliver(r, windows);
+      }
+      if (!goes_on) summed_rows = 0;
     }
   }
 
@@ -129,7 +105,7 @@ class RowWorker {
   [[nodiscard]] Form form_of(const Operand& source) const {
     if (source.strides[1] != 0 || (plan_.sizes[1] == 1 && source.strides[0] != 0))
       return Form::elements;
-    return source.strides[0] == 0 ? Form::uniform : Form::repeated;
+    return source.strides[0] == 0 && !tiling_.has_row_loops ? Form::uniform : Form::repeated;
   }
 
   [[nodiscard]] int64_t buffer_length(Form form) const {
@@ -157,6 +133,9 @@ class RowWorker {
         use_buffer(place);
         if (place.form == Form::by_row) std::fill(place.buffer, next, T{1});
       }
+    }
+    for (const Place& place : outputs_) {
+      if (place.form == Form::repeated) std::fill_n(place.buffer, buffer_length(place.form), T{0});
     }
     for (int i = 0; i < plan_.sources; ++i) {
       if (plan_.operands[i].data != nullptr) continue;
@@ -209,6 +188,36 @@ class RowWorker {
     if (!result.summed) return staging_.scatter[type](place.buffer, address_of(result), tile);
     staging_.accumulate[type](place.buffer, &windows[r].sums[offset_of(result) - windows[r].begin],
                               tile);
+    if (place.form == Form::repeated) std::fill_n(place.buffer, tiling_.length + tiling_.block, 0);
+  }
+
+  static Flow flow_of(const Place& place) {
+    return size_of(place.type) != 2             ? Flow::native
+           : place.type == ElementType::float16 ? Flow::float16
+                                                : Flow::bfloat16;
+  }
+
+  void run_row_loop(const RowStage& wanted, TileFunction<T>& function) {
+    const formula::Stage& stage = wanted.stage;
+    streams_.clear();
+    const auto add = [&](Place& place, Flow flow) {
+      const int64_t stride = place.form == Form::by_row ? 1 : place.row_stride;
+      streams_.push_back({static_cast<char*>(place.data), stride * size_of(place.type),
+                          prefetch_distance(&place), flow});
+    };
+    for (const int value : stage.sources) add(values_[value], flow_of(values_[value]));
+    for (int r = 0; r < std::ssize(stage.results); ++r) {
+      const Result& result = stage.results[r];
+      if (!wanted.is_wanted[r]) {
+        streams_.push_back({nullptr, 0, 0, Flow::uniform});
+        continue;
+      }
+      Place& place = (result.kind == Result::output ? outputs_ : values_)[result.target];
+      add(place, place.form == Form::repeated ? Flow::summed : flow_of(place));
+    }
+    const Loop& loop = *wanted.method.loop;
+    (converts_ ? loop.rows_converting : loop.rows)(streams_.data(), rows_, tiling_.length,
+                                                   function.repair());
   }
 
   // For each operand of the stage's loop: its place, unless it is in scratch memory, and its flow.
@@ -218,12 +227,8 @@ class RowWorker {
     places_.clear();
     flows_.clear();
     const auto add = [&](Place* place, bool is_uniform) {
-      const bool is_narrow = place != nullptr && size_of(place->type) == 2;
       places_.push_back(place);
-      flows_.push_back(is_uniform                            ? Flow::uniform
-                       : !is_narrow                          ? Flow::native
-                       : place->type == ElementType::float16 ? Flow::float16
-                                                             : Flow::bfloat16);
+      flows_.push_back(is_uniform ? Flow::uniform : place ? flow_of(*place) : Flow::native);
     };
     for (const int value : stage.sources) {
       Place& place = values_[value];
@@ -264,30 +269,40 @@ class RowWorker {
       for (int i = 0; i < count; ++i) data_[i] = places_[i] ? places_[i]->data : scratch_[i];
       return function(streams, divide_up(rows_, block) * block);
     }
-    for (int i = 0; has_work && i < count; ++i)
-      ahead_[i] = prefetch_distance(places_[i], i < stage.arguments.count);
-    for (int64_t row = 0; row < rows_; row += tiling_.piece) {
+    // A reduction that can read its terms where they lie takes the whole tile at once.
+    c10::SmallVector<int, 8> of_scratch;
+    for (int r = 0; r < std::ssize(stage.results); ++r) {
+      if (!wanted.is_wanted[r] || !stage.results[r].is_reduced()) continue;
+      Place* const ready = ready_terms(stage, r);
+      if (ready == nullptr) {
+        of_scratch.push_back(r);
+        continue;
+      }
+      reduce(stage.results[r], ready->data, ready->type, ready->row_stride, 0, rows_);
+      ready->is_read = true;
+    }
+    for (int i = 0; has_work && i < count; ++i) ahead_[i] = prefetch_distance(places_[i]);
+    for (int64_t row = 0; has_work && row < rows_; row += tiling_.piece) {
       const int64_t rows = std::min(tiling_.piece, rows_ - row);
-      for (int i = 0; has_work && i < count; ++i) {
+      for (int i = 0; i < count; ++i) {
         data_[i] = places_[i] != nullptr ? places_[i]->row(row) : scratch_[i];
         if (places_[i] == nullptr && i < stage.arguments.count)
           spread(values_[stage.sources[i]].buffer + row, rows, block, scratch_[i]);
       }
-      if (has_work) function(streams, divide_up(rows * tiling_.length, block) * block);
-      for (int r = 0; r < std::ssize(stage.results); ++r) {
-        if (wanted.is_wanted[r] && stage.results[r].is_reduced()) reduce(stage, r, row, rows);
+      function(streams, divide_up(rows * tiling_.length, block) * block);
+      for (const int r : of_scratch) {
+        reduce(stage.results[r], scratch_[stage.arguments.count + r], compute_type(plan_.storage),
+               tiling_.length, row, rows);
       }
     }
   }
 
   // What an earlier stage has read is in the cache, so this one can fetch the next tile.
-  int64_t prefetch_distance(Place* place, bool is_source) {
+  int64_t prefetch_distance(Place* place) {
     if (place == nullptr || place->data == place->buffer) return 0;
-    if (!std::exchange(place->is_read, true)) return is_source ? k_first : k_out;
-    return k_next * tiling_.extent[1] * place->row_stride * size_of(place->type);
+    if (!std::exchange(place->is_read, true)) return kPrefetchBytes;
+    return tiling_.extent[1] * place->row_stride * size_of(place->type);
   }
-  int64_t k_first = knob("K_FIRST", kPrefetchBytes), k_out = knob("K_OUT", kPrefetchBytes),
-          k_next = knob("K_NEXT", 1);
 
   // Gives each element its row's number.
   void spread(const T* by_row, int64_t rows, int block, T* to) const {
@@ -297,13 +312,10 @@ class RowWorker {
     if (columns * rows % block != 0) pad(to + columns * rows);
   }
 
-  void reduce(const formula::Stage& stage, int r, int64_t row, int64_t rows) {
-    const Result& result = stage.results[r];
-    Place* const ready = ready_terms(stage, r);
-    if (ready != nullptr) ready->is_read = true;
-    const void* terms = ready ? ready->row(row) : scratch_[stage.arguments.count + r];
-    const auto type = static_cast<int>(ready ? ready->type : compute_type(plan_.storage));
-    const Tile tile{tiling_.length, rows, 1, ready ? ready->row_stride : tiling_.length};
+  void reduce(const Result& result, const void* terms, ElementType stored, int64_t row_stride,
+              int64_t row, int64_t rows) {
+    const auto type = static_cast<int>(stored);
+    const Tile tile{tiling_.length, rows, 1, row_stride};
     T* const to = values_[result.target].buffer + row;
     if (result.kind == Result::amax) return staging_.max_of_rows[type](to, terms, tile);
     staging_.sum_of_rows[type](to, terms, tile, result.kind == Result::mean ? tiling_.length : 1);
@@ -343,11 +355,13 @@ class RowWorker {
   std::deque<TileFunction<T>> functions_;
   int64_t index_[kMaxRank] = {};
   int64_t rows_ = 0;
+  bool converts_ = false;
   // Of the current stage's operands.
   PerOperand<Place*> places_;
   PerOperand<Flow> flows_;
   PerOperand<void*> data_;
   PerOperand<int64_t> ahead_;
+  PerOperand<RowStream> streams_;
 };
 
 template <class T>

@@ -10,6 +10,7 @@
 namespace myops::inline MYOPS_ISA::staging {
 namespace {
 
+using loops::load_as_double;
 using math::load_widened;
 using math::Native;
 using math::store_narrowed;

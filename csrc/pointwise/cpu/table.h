@@ -32,6 +32,15 @@ struct Streams {
   int orders[2] = {};
 };
 
+// An operand of a loop over rows. What is constant along a row, or reduced, has one element in
+// each.
+struct RowStream {
+  char* data;
+  int64_t row_bytes;
+  int64_t ahead;
+  Flow flow;  // A summed result is added to what is there.
+};
+
 // What a loop calls on a block that has a result that is not finite. See formula/repair.h.
 struct Repair {
   // `rows` has that many elements of each source, and then of each result.
@@ -47,6 +56,10 @@ struct Loop {
   Function uniform_converting;
   int block;  // A power of two, which `count` is a multiple of.
   Roles roles;
+  // Null, or for a stage. It may read and write up to a block beyond the end of a row.
+  using RowFunction = void (*)(const RowStream* streams, int64_t rows, int64_t length, Repair&);
+  RowFunction rows = nullptr;
+  RowFunction rows_converting = nullptr;
 };
 
 struct Loops {

@@ -40,6 +40,8 @@ class TileFunction {
     evaluator_ ? (*evaluator_)(streams, count, repair_) : function_(streams, count, repair_);
   }
 
+  Repair& repair() { return repair_; }
+
  private:
   Loop::Function function_ = nullptr;
   std::optional<Evaluator<T>> evaluator_;

@@ -38,7 +38,7 @@ class Evaluator {
   void run_on_rows(Mode mode) {
     constexpr int kNone = -1;
     for (int i = 0; i < operands_; ++i) places_[i] = row(i);
-    run(&kNone, block_, mode);
+    run(&kNone, nullptr, block_, mode);
   }
 
   void operator()(const Streams& streams, int64_t count, Repair& repair) {
@@ -49,7 +49,7 @@ class Evaluator {
     }
     advancing_.push_back(-1);
     const Mode mode = schedule_.repairs ? Mode::stop_unless_finite : Mode::plain;
-    while ((count -= run(advancing_.data(), count, mode)) > 0) {
+    while ((count -= run(advancing_.data(), streams.ahead, count, mode)) > 0) {
       repair_block(repair);
       count -= block_;
       for (const int i : advancing_) {
@@ -59,8 +59,8 @@ class Evaluator {
   }
 
  private:
-  int64_t run(const int* advancing, int64_t count, Mode mode) {
-    return interpreter_.run({schedule_.setup.data(), schedule_.body.data(), advancing},
+  int64_t run(const int* advancing, const int64_t* ahead, int64_t count, Mode mode) {
+    return interpreter_.run({schedule_.setup.data(), schedule_.body.data(), advancing, ahead},
                             places_.data(), count, mode);
   }
 

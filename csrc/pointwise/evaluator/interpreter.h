@@ -64,6 +64,7 @@ struct Listing {
   const Instruction* setup;  // Runs once, on the sources that do not advance.
   const Instruction* body;
   const int* advancing;  // The places that move on after each block. The list ends with -1.
+  const int64_t* ahead;  // As in Streams.
 };
 
 struct Interpreter {

@@ -131,10 +131,10 @@ MYOPS_INLINE void combine_conditions(const void* a, const void* b, void* result,
 }
 
 template <class T, int kLocality>
-MYOPS_INLINE void prefetch_block(const char* current) {
+MYOPS_INLINE void prefetch_block(const char* block) {
   MYOPS_UNROLL
   for (unsigned line = 0; line < sizeof(Block<T>); line += 64) {
-    __builtin_prefetch(current + pointwise::cpu::kPrefetchBytes + line, 0, kLocality);
+    __builtin_prefetch(block + line, 0, kLocality);
   }
 }
 
@@ -189,8 +189,11 @@ end:
   for (const int* place = listing.advancing; done >= 0 && *place >= 0; ++place) {
     char* const moved = static_cast<char*>(places[*place]) + sizeof(Block<T>);
     places[*place] = moved;
+    const int64_t ahead = listing.ahead ? listing.ahead[*place] : pointwise::cpu::kPrefetchBytes;
+    if (ahead == 0) continue;
     // More streams than these would push one another, and the slots, out of the first-level cache.
-    place - listing.advancing < 3 ? prefetch_block<T, 3>(moved) : prefetch_block<T, 2>(moved);
+    place - listing.advancing < 3 ? prefetch_block<T, 3>(moved + ahead)
+                                  : prefetch_block<T, 2>(moved + ahead);
   }
   done += Block<T>::kLanes;
   if (done >= count) return count;
