@@ -77,7 +77,9 @@ def means_against_each_peer(results: list[Result], targets: dict[str, float]) ->
         for peer, target in targets.items():
             mean = statistics.geometric_mean(result.speedup(peer) for result in own)
             verdict = "holds" if mean >= target else "MISSED"
-            lines.append(f"- {kind}, geometric mean against {peer}: {mean:.2f}x (≥ {target}) {verdict}")
+            lines.append(
+                f"- {kind}, geometric mean against {peer}: {mean:.2f}x (≥ {target}) {verdict}"
+            )
     return "\n".join(lines)
 
 

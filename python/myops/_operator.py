@@ -129,7 +129,9 @@ class Operator:
             for argument in (*arguments, out):
                 # A proxy does not say whether it will be a number or a tensor.
                 if isinstance(argument, torch.fx.Proxy):
-                    proxy: Any = argument.__torch_function__(self.function, (), (*arguments, *[out] * (self.results == 1)))
+                    proxy: Any = argument.__torch_function__(
+                        self.function, (), (*arguments, *[out] * (self.results == 1))
+                    )
                     return proxy
         arguments = tuple(map(plain_number, arguments))
         inputs, given = arguments[: self.inputs], arguments[self.inputs :]

@@ -49,10 +49,14 @@ class RowFormula:
     def defaults(self):
         """None for an input."""
         listed = inspect.signature(self.eager).parameters.values()
-        return {p.name: None if p.default is p.empty else p.default for p in listed if p.name != "dim"}
+        return {
+            p.name: None if p.default is p.empty else p.default for p in listed if p.name != "dim"
+        }
 
     def reference(self, *arguments):
-        wide = [torch.as_tensor(a, dtype=torch.float64, device=arguments[0].device) for a in arguments]
+        wide = [
+            torch.as_tensor(a, dtype=torch.float64, device=arguments[0].device) for a in arguments
+        ]
         return (self.spelled or self.eager)(**dict(zip(self.defaults, wide, strict=False)))
 
     def sample(self, shape, dtype=torch.float32, device="cpu"):
@@ -79,7 +83,9 @@ ROW_TABLE = [
     RowFormula(
         published.gated_rms_norm,
         WEIGHT,
-        spelled=lambda x, gate, weight, eps: spelled_rms_norm(x * gate * gate.sigmoid(), weight, eps),
+        spelled=lambda x, gate, weight, eps: spelled_rms_norm(
+            x * gate * gate.sigmoid(), weight, eps
+        ),
     ),
     RowFormula(published.scale_norm, {"g": ONE}),
     RowFormula(published.annotated_layer_norm, {"a": ALONG_ROW, "b": ALONG_ROW}),
@@ -105,7 +111,9 @@ ROW_TABLE = [
 ]
 ROWS_BY_NAME = {str(row): row for row in ROW_TABLE}
 # One of each kind, for what is slow to run.
-FEW_ROWS = [ROWS_BY_NAME[name] for name in ("layer_norm", "grn", "softmax_plus_one", "residual_rms_norm")]
+FEW_ROWS = [
+    ROWS_BY_NAME[name] for name in ("layer_norm", "grn", "softmax_plus_one", "residual_rms_norm")
+]
 
 
 def listed(results):
@@ -121,11 +129,15 @@ def orders_of(function, arguments, count):
     yield results
     for left in reversed(range(count)):
         # Multiples of 1/8 are the same in every type.
-        weighted = [(r, (torch.randint(-8, 9, r.shape, generator=generator) / 8).to(r)) for r in results]
+        weighted = [
+            (r, (torch.randint(-8, 9, r.shape, generator=generator) / 8).to(r)) for r in results
+        ]
         results = [torch.zeros_like(leaf) for leaf in leaves]
         if live := [pair for pair in weighted if pair[0].requires_grad]:
             outputs, weights = zip(*live, strict=True)
-            results = torch.autograd.grad(outputs, leaves, weights, create_graph=left > 0, materialize_grads=True)
+            results = torch.autograd.grad(
+                outputs, leaves, weights, create_graph=left > 0, materialize_grads=True
+            )
         yield results
 
 
@@ -133,7 +145,9 @@ def check_orders(function, reference, arguments, count):
     """Against `reference` in float64. A row's terms cancel, so errors go by the largest element."""
     wide = [a.double() if torch.is_tensor(a) else a for a in arguments]
     size = max(a.numel() for a in arguments if torch.is_tensor(a))
-    pairs = zip(orders_of(function, arguments, count), orders_of(reference, wide, count), strict=True)
+    pairs = zip(
+        orders_of(function, arguments, count), orders_of(reference, wide, count), strict=True
+    )
     for order, (actual, expected) in enumerate(pairs):
         for ours, exact in zip(actual, expected, strict=True):
             assert ours.shape == exact.shape

@@ -89,7 +89,9 @@ def random_function(rng):
         kind = rng.choice([unary, binary, binary, reductions, reductions])
         first, second = rng.choice([count - 1, rng.randrange(count)]), rng.randrange(count)
         steps.append((kind, rng.choice(kind), first, second, rng.choice(sets)))
-        has_axes.append(has_axes[first] or kind is reductions or (kind is binary and has_axes[second]))
+        has_axes.append(
+            has_axes[first] or kind is reductions or (kind is binary and has_axes[second])
+        )
 
     def function(x, w=1.0):
         values = [x, w]

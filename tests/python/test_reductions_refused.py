@@ -95,7 +95,9 @@ def test_a_parameter_cannot_vary_along_an_axis_that_has_moved():
 
     op, x = defined(channels_first, ndim=4), torch.randn(2, 3, 3, 3)
     assert_near(op(x, torch.tensor([2.0])), channels_first(x, torch.full([3], 2.0)))
-    with pytest.raises(ValueError, match=r"weight has the shape \[3\], and cannot vary along dim=-1"):
+    with pytest.raises(
+        ValueError, match=r"weight has the shape \[3\], and cannot vary along dim=-1"
+    ):
         op(x, torch.rand(3))
 
     def by_rows(x, weight=1.0):

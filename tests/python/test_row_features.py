@@ -103,7 +103,9 @@ class Block(torch.nn.Module):
         super().__init__()
         self.first, self.second = myops.nn.LayerNorm(5), myops.nn.RMSNorm([4, 5], eps=1e-6)
         self.grn = ROWS_BY_NAME["grn"].function.Module(learnable=True, channels=5)
-        self.pair = ROWS_BY_NAME["residual_rms_norm"].function.Module(learnable="weight", channels=5)
+        self.pair = ROWS_BY_NAME["residual_rms_norm"].function.Module(
+            learnable="weight", channels=5
+        )
         self.scaled = ROWS_BY_NAME["scalable_softmax"].function.Module()
         self.plus_one = ROWS_BY_NAME["softmax_plus_one"].function.Module()
         for parameter in self.parameters():
@@ -203,7 +205,9 @@ def test_layers_compose_or_refuse():
             1,
         )
     gated, x = ROWS_BY_NAME["gated_rms_norm"], x[:2, :, :40]
-    check_orders(myops.packed(gated.function), lambda x: gated.reference(*x.chunk(2, -1), 1, 1e-5), [x], 1)
+    check_orders(
+        myops.packed(gated.function), lambda x: gated.reference(*x.chunk(2, -1), 1, 1e-5), [x], 1
+    )
     # At twice the rate a constant is the same constant, and its softmax is over twice as many.
     softmax = myops.anti_aliased(defined(lambda x: x.softmax(-1)))
     assert_near(softmax(torch.ones(2, 3, 40)), torch.full([2, 3, 40], 1 / 80))
@@ -219,6 +223,7 @@ def test_the_laplacian_goes_through_a_norm():
         (myops.laplacian, myops.layer_norm, wire.function),
         (nested, spelled_layer_norm, wire.eager),
     ):
+
         def f(x, norm=norm, pair=pair):
             return last(torch.mul(*pair(norm(first(x)).tanh(), first(x) / 4)))
 

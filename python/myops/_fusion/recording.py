@@ -93,7 +93,9 @@ class _Recorder(OperatorTracer):
         roles = [example.role for example, _ in self.given]
         if "input" not in roles or not returned:
             raise FormulaError("it has no input of its result's shape")
-        results = [node_of_result(self.samples, result, Grid(self.positions.shape)) for result in returned]
+        results = [
+            node_of_result(self.samples, result, Grid(self.positions.shape)) for result in returned
+        ]
         self._check_results(returned)
         used = {int(n.number) for n in leading_to(results) if n.operation == "argument"}
         # An input gives the results their shape, even if no value comes from it.

@@ -117,7 +117,9 @@ class Declaration:
                 raise FormulaError(f"{argument} is not supported. Name each argument")
 
         def is_frozen(argument: inspect.Parameter) -> bool:
-            if argument.name in _OPTIONS and not isinstance(argument.default, (numbers.Real, Tensor)):
+            if argument.name in _OPTIONS and not isinstance(
+                argument.default, (numbers.Real, Tensor)
+            ):
                 return argument.default is not argument.empty
             if _is_option(argument):
                 return freeze_options or argument.name in ("inplace", "dim")

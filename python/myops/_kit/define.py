@@ -90,7 +90,9 @@ def define(
     return decorate
 
 
-def _trace(function: Any, name: str, zero_absorbs: bool, ndim: int | None) -> tuple[Declaration, _C.Formula]:
+def _trace(
+    function: Any, name: str, zero_absorbs: bool, ndim: int | None
+) -> tuple[Declaration, _C.Formula]:
     def traced(declaration: Declaration) -> tuple[Declaration, _C.Formula]:
         interface_of(declaration.signature)  # Only for its checks.
         call = declaration.call, len(declaration.inputs), list(declaration.defaults.values())

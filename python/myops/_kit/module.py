@@ -102,7 +102,9 @@ def interface_of(signature: str, results: int = 1) -> _source.Interface:
     if shared := [attribute for attribute in stored if stored.count(attribute) > 1]:
         raise FormulaError(f"two parameters would be stored as {shared[0]}. Rename one")
     names = [argument for argument, _ in arguments[:inputs]]
-    return _source.Interface(name, camel_case(name) + "Module", names, parameters, prefix="_myops_", results=results)
+    return _source.Interface(
+        name, camel_case(name) + "Module", names, parameters, prefix="_myops_", results=results
+    )
 
 
 def _write_class(
@@ -110,7 +112,13 @@ def _write_class(
 ) -> type[DefinedActivation]:
     interface = interface_of(formula.signature, len(formula.results))
     helpers = {name: getattr(builtins, name) for name in ("bool", "int", "float")}
-    helpers |= {"torch": torch, "Learnable": Learnable, "Device": Device, "Tuple": tuple, "function": function}
+    helpers |= {
+        "torch": torch,
+        "Learnable": Learnable,
+        "Device": Device,
+        "Tuple": tuple,
+        "function": function,
+    }
     home = sys.modules[function.__module__]
     source = interface.module("_myops_function", text or qualified, "Base", "Shared")
     execute_in(

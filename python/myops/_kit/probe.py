@@ -42,7 +42,9 @@ def probe(declaration: Declaration, formula: _C.Formula, accepted: Sequence[int]
             _compare(declaration, formula, [far] * count)
         narrow = (*accepted[:dim], 1, *accepted[dim + 1 :])
         for position in range(count) if count > 1 else ():
-            _compare(declaration, formula, [narrow if i == position else accepted for i in range(count)])
+            _compare(
+                declaration, formula, [narrow if i == position else accepted for i in range(count)]
+            )
 
 
 def _compare(

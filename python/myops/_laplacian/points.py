@@ -31,7 +31,9 @@ def mixes(op: Any, name: str, given: dict[str, Any], tensor: Tensor, axis: int) 
     if op.namespace != "aten":
         key = f"{op.namespace}::{name}"
         key = given.get("formula", given.get("op", key)) if op.namespace == "myops" else key
-        formula = _C.Formula.find(key) if name == "_evaluate" or "\n" in key else _C.Formula.named(key)
+        formula = (
+            _C.Formula.find(key) if name == "_evaluate" or "\n" in key else _C.Formula.named(key)
+        )
         return formula is not None and bool(formula.axes >> (tensor.dim() - 1 - axis) & 1)
     if name in _PRODUCTS:
         left, right = (given[key] for key in _PRODUCTS[name])

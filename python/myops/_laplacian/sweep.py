@@ -99,7 +99,8 @@ class Sweep:
                     lambda jet, y=each: points.axis_in_result(op, name, given, jet, jet.axis, y),
                 )
                 if any(
-                    j.axis is not None and points.mixes(op, name, given, j, j.axis) for j in carriers
+                    j.axis is not None and points.mixes(op, name, given, j, j.axis)
+                    for j in carriers
                 ):
                     each.mixed_by = f"{name.strip('_')} along their axis"
         for each in filter(self._is_own, aten.tensors_in(result)) if op.is_view else ():

@@ -158,5 +158,7 @@ def _run(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         whole = op(*aten.map_tensors(to_meta, args))
     local = op(*aten.map_tensors(to_local, args))
     return (
-        to_global(local, whole) if isinstance(local, Tensor) else type(local)(map(to_global, local, whole))
+        to_global(local, whole)
+        if isinstance(local, Tensor)
+        else type(local)(map(to_global, local, whole))
     )

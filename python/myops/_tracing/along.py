@@ -83,7 +83,10 @@ class AxisTracer(OperatorTracer):
 
     def _placed(self, tensor: Tensor) -> Placed | None:
         """With no element repeated, though the tensor may be expanded or hold a single value."""
-        memory, positions = self.samples.variable_of(tensor).memory, self.samples.positions_of(tensor)
+        memory, positions = (
+            self.samples.variable_of(tensor).memory,
+            self.samples.positions_of(tensor),
+        )
         if memory.mask is not None:
             return None
         if positions is None:
@@ -173,7 +176,9 @@ class AxisTracer(OperatorTracer):
             if not isinstance(value, Tensor):
                 return self.graph.node(1.0)
             own = Placed(placed.positions, self.samples.extent_of(value).reduced)
-            return self._step_with_shape(value, own if value.numel() > 1 else own._replace(reduced=axes), axes)
+            return self._step_with_shape(
+                value, own if value.numel() > 1 else own._replace(reduced=axes), axes
+            )
 
         shapes = None if operations.isdisjoint({"sum", "length"}) else list(map(shape_of, values))
         return self.graph.inline(formula, arguments, axes_of=axes_of, shapes=shapes)
@@ -195,6 +200,10 @@ class AxisTracer(OperatorTracer):
         parameters = Extent.joined([*map(self.samples.extent_of, plain)], 0).arguments - self.shaped
         super()._assign(result, node, read, in_place)
         if parameters and (positions := self.samples.positions_of(result)) is not None:
-            count = self.grid.axes_in_order(Placed(positions, self.samples.extent_of(result).reduced))
+            count = self.grid.axes_in_order(
+                Placed(positions, self.samples.extent_of(result).reduced)
+            )
             for position in parameters if count < MAX_AXES else ():
-                self.graph.last_axes[position] = min(count, self.graph.last_axes.get(position, count))
+                self.graph.last_axes[position] = min(
+                    count, self.graph.last_axes.get(position, count)
+                )

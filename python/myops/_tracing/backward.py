@@ -75,7 +75,9 @@ class BackwardTracer:
 
         with aten.untraced():
             incoming = torch.ones(result.shape, dtype=result.dtype, requires_grad=True).clone()
-            samples.add(incoming, graph.step("incoming"), positions, memory.extent).memory.mask = memory.mask
+            samples.add(
+                incoming, graph.step("incoming"), positions, memory.extent
+            ).memory.mask = memory.mask
             saved = context.saved_tensors
         for tensor in (*saved, result):  # It may have kept its result in some other way.
             if tensor is not None and tensor.grad_fn is context:

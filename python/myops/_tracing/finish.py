@@ -56,7 +56,9 @@ def finish(
             new = rules.exp_or_bell(operands[0])
         elif node.operation == "divide" and _has_exact_reciprocal(node.operands[1].constant):
             scale = graph.node(1 / (node.operands[1].constant or 1))
-            new = graph.step("multiply", (beside(operands[0], operands), scale), 0, node.zero_absorbs)
+            new = graph.step(
+                "multiply", (beside(operands[0], operands), scale), 0, node.zero_absorbs
+            )
         else:
             read = [beside(operand, operands) for operand in operands]
             new = graph.step(node.operation, read, node.number, node.zero_absorbs)

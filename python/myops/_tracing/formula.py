@@ -21,7 +21,11 @@ _SHAPES: list[Shape] = [(2, 4, 8), (4, 8), (2, 4, 6, 8), (8,), (2, 2, 4, 6, 8), 
 _OTHER_SHAPES: list[Shape] = [(3, 5), (3, 5, 7, 9), (5,), (3, 5, 7), (3, 3, 3, 5, 7), (3,) * 6]
 
 # A function that looks along axes is traced on the last sizes of each of these.
-_ROWS: list[Shape] = [(2, 2, 2, 3, 3, 6, 10, 11), (3, 2, 2, 2, 5, 7, 6, 13), (2, 3, 3, 2, 6, 3, 11, 14)]
+_ROWS: list[Shape] = [
+    (2, 2, 2, 3, 3, 6, 10, 11),
+    (3, 2, 2, 2, 5, 7, 6, 13),
+    (2, 3, 3, 2, 6, 3, 11, 14),
+]
 _RANKS = (3, 2, 4, 1, 5, 6)
 
 # In the order of ElementType in csrc/formula/element.h.
@@ -158,12 +162,17 @@ class _Function:
         """For each rank that it accepts. The shape is the first trace's."""
         ranks = [self.ndim] if self.ndim else _RANKS
         first, shape = self.run([_ROWS[0][-rank:] for rank in ranks], notes_sizes=True)
-        traces = [first, *(self.run([row[-len(shape) :]], notes_sizes=True)[0] for row in _ROWS[1:])]
+        traces = [
+            first,
+            *(self.run([row[-len(shape) :]], notes_sizes=True)[0] for row in _ROWS[1:]),
+        ]
         try:
             _merge(traces, _for_each_size)
         except Differ as differ:
             raise refusal_of_size(differ.place) from None
-        depth = max((int(n.number) for n in leading_to(first) if n.operation in ALONG_AXES), default=0)
+        depth = max(
+            (int(n.number) for n in leading_to(first) if n.operation in ALONG_AXES), default=0
+        )
         # With fewer axes than it reduces, `x.shape[-2:]` and the like name others.
         for rank in set(ranks) - {len(shape), *range(depth.bit_length())}:
             with contextlib.suppress(_Raised):

@@ -107,6 +107,7 @@ def check_independence(
         # Code often spells one formula in two ways, as for training and for inference.
         found = difference(shape, _Questions(name))
         if found and (
-            len(found[0]) != len(usual) or find_difference(values_of(found[0]), values_of(usual), 1e-9)
+            len(found[0]) != len(usual)
+            or find_difference(values_of(found[0]), values_of(usual), 1e-9)
         ):
             raise refusal(f"its values depend on {name}", "Write one formula for both", found[1])

@@ -114,6 +114,8 @@ def explain(graph: Graph, constants: Sequence[Node]) -> Node | None:
     candidates += [each for own in candidates for each in _multiples(own, numbers)]
     for tolerance in (0, 1e-13, 1e-6):
         for expression, values in candidates:
-            if all(math.isclose(a, b, rel_tol=tolerance) for a, b in zip(values, numbers, strict=True)):
+            if all(
+                math.isclose(a, b, rel_tol=tolerance) for a, b in zip(values, numbers, strict=True)
+            ):
                 return _node_of(graph, expression)
     return None

@@ -177,9 +177,7 @@ class OperatorTracer(aten.DispatchMode):
                 memory.extent = Extent.joined(extents, memory.extent.reduced)
         return result
 
-    def _node_of(
-        self, name: str, given: dict[str, Any]
-    ) -> tuple[Node | None, list[Tensor]]:
+    def _node_of(self, name: str, given: dict[str, Any]) -> tuple[Node | None, list[Tensor]]:
         """The operator's value, and the tensors whose elements it reads."""
         kind = name.removesuffix("_like").removeprefix("new_")
         if kind in _FILLS:

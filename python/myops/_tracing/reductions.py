@@ -96,8 +96,14 @@ def _vector_norm(row: Row, x: Node, ord: Node) -> Node:
     if order in (0, 1):
         return row.sum(abs(x) if order else (~x.eq(0.0)).as_number())
     base = x if order % 2 == 0 else abs(x)
-    total = row.sum(_power_flat_at_zero(base, order) if 0 < order < 2 else rules.RULES["pow"](base, ord))
-    return _power_flat_at_zero(total, 1 / order) if order > 0 else total.graph.add("pow", total, 1 / order)
+    total = row.sum(
+        _power_flat_at_zero(base, order) if 0 < order < 2 else rules.RULES["pow"](base, ord)
+    )
+    return (
+        _power_flat_at_zero(total, 1 / order)
+        if order > 0
+        else total.graph.add("pow", total, 1 / order)
+    )
 
 
 def _logsumexp(row: Row, x: Node) -> Node:

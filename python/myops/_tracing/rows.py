@@ -88,7 +88,10 @@ class Grid:
                 merged += self._part(positions, axis)
             reduced &= own
         count = math.prod(self.shape[-1 - axis] for axis in self._known(reduced))
-        for whole in (self.in_order(shape), Placed(merged, reduced) if count == merged.numel() else None):
+        for whole in (
+            self.in_order(shape),
+            Placed(merged, reduced) if count == merged.numel() else None,
+        ):
             if whole and all(self.agrees(part, whole.positions) for part in parts):
                 return whole
         return None

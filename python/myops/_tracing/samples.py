@@ -75,7 +75,13 @@ class Samples:
         self._variables[id(tensor)] = variable
         self._memories[_storage_of(tensor)] = variable.memory
 
-    def add(self, tensor: Tensor, node: Node, positions: Tensor | None = None, extent: Extent | None = None) -> Variable:
+    def add(
+        self,
+        tensor: Tensor,
+        node: Node,
+        positions: Tensor | None = None,
+        extent: Extent | None = None,
+    ) -> Variable:
         """A tensor with memory of its own. `positions` has its shape."""
         variable = Variable(Memory(node, extent=extent or Extent()), node, place=self.graph.place)
         self.bind(tensor, variable)
