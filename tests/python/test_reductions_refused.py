@@ -64,7 +64,7 @@ def test_define_names_the_cause(function, message):
 
 
 def test_a_missing_keepdim_is_refused():
-    with pytest.raises(ValueError, match="keepdim|fails on sample tensors"):
+    with pytest.raises(ValueError, match=r"keepdim|fails on sample tensors"):
         defined(lambda x: x - x.mean(-1), ndim=2)
 
 

@@ -95,9 +95,9 @@ class AxisTracer(OperatorTracer):
 
     def _axes(self, tensor: Tensor, dims: Sequence[int]) -> tuple[Placed, Axes]:
         extent = self.samples.extent_of(tensor)
-        if tensor.numel() == 1 and extent.arguments and self.shaped.isdisjoint(extent.arguments):
-            if self.samples.positions_of(tensor) is None:
-                raise NeedsShape(extent.arguments)
+        is_single = tensor.numel() == 1 and self.samples.positions_of(tensor) is None
+        if is_single and extent.arguments and self.shaped.isdisjoint(extent.arguments):
+            raise NeedsShape(extent.arguments)
         placed = self._placed(tensor)
         axes = placed and self.grid.axes_along(placed, dims if tensor.dim() else ())
         if placed is None or axes is None:

@@ -1,4 +1,4 @@
-"""Follows the inputs' axes through views and reductions, by the positions of a sample's elements."""
+"""Follows the inputs' axes through views and reductions, by the positions of their elements."""
 
 import math
 from collections.abc import Sequence
