@@ -9,6 +9,10 @@ function(write_interface formula path)
   foreach(key name signature channel_dim results own_module)
     string(JSON ${key} GET "${formula}" ${key})
   endforeach()
+  set(returned "at::Tensor")
+  if(results GREATER 1)
+    set(returned "::myops::pointwise::Results<${results}>")
+  endif()
   string(COMPARE EQUAL ${own_module} ON own_module)
   foreach(part inputs input_names parameters parameter_names option_arguments option_initializers
                option_members option_values other_values other_arguments module_members module_visits

@@ -71,7 +71,7 @@ class NormImpl : public torch::nn::Cloneable<Derived> {
                 ": expected an input whose last axes are ", shape, ", but it has the shape ",
                 input.sizes());
     arguments.insert(arguments.begin(), input.flatten(first));
-    const at::Tensor rows = pointwise::invoke(op, arguments);
+    const at::Tensor rows = pointwise::invoke(op, arguments).contiguous();
     return shape.size() == 1 ? rows : rows.unflatten(-1, shape);
   }
 };

@@ -17,6 +17,7 @@ def as_rows(x: Tensor, shape: list[int]) -> Tensor:
 
 
 def from_rows(rows: Tensor, shape: list[int]) -> Tensor:
+    rows = rows.contiguous()  # As torch.nn's are, so code may view them.
     return rows if len(shape) == 1 else rows.unflatten(-1, shape)
 
 

@@ -130,7 +130,8 @@ def test_training_follows_the_eager_formula(op, device):
 def test_the_table_has_every_operator():
     registered = {name for name in torch._C._dispatch_get_all_op_names() if name[:7] == "myops::"}
     pointwise = {name[7:-4] for name in registered if name.endswith(".out")} - {"rpn_inv_normalize"}
-    assert pointwise == {name for name, row in BY_NAME.items() if row.library == "myops"}
+    norms = {"rms_norm", "layer_norm"}  # They are in row_table.py.
+    assert pointwise == {name for name, row in BY_NAME.items() if row.library == "myops"} | norms
 
 
 def test_defaults():

@@ -211,8 +211,8 @@ def too_long(x):
 @pytest.mark.parametrize(
     ("formula", "pattern"),
     [
-        (lambda x: x / x.sum(), "sum is a reduction.*Compute it outside"),
-        (lambda x: F.softmax(x, 0), "softmax is a reduction"),
+        (lambda x: x / x.sum(), "sum is a reduction over every axis"),
+        (lambda x: F.softmax(x, 0), "counts an axis from the front"),
         (lambda x: x - x.max(), "max is a reduction"),
         (lambda x: x[0], "indexing.*torch.where"),
         (lambda x: torch.cat([x, x]), "cat changes the shape"),
@@ -220,7 +220,6 @@ def too_long(x):
         (lambda x: x + x.mT.reshape(x.shape), "pairs different elements"),
         (lambda x: x[x > 0] + x[x < 0], "pairs different elements"),
         (lambda x, a=1.0: x * a.view(1, -1, 1), "changes a parameter's shape"),
-        (lambda x: x / x.size(-1) ** 0.5, "depends on a tensor's size"),
         (lambda x: x * min(1.0, 64 / x.size(-1)), "depends on a tensor's size"),
         (lambda x: x * min(1.0, 640.0 / x.size(-1)), "depends on a tensor's size"),
         (lambda x: x * (2 if x.size(-1) == 768 else 3), "depends on a tensor's size"),
@@ -255,7 +254,7 @@ def test_refusals_name_the_line(formula, pattern):
 @pytest.mark.parametrize(
     ("formula", "pattern"),
     [
-        (lambda x: (x, x), "must return one value"),
+        (lambda x: {"x": x}, "must return a tensor"),
         (lambda x, out=1.0: x, "cannot be 'out'"),
         (lambda x, σ=1.0: x, "identifier"),
         (lambda x, a=math.inf: x, "default of a must be a finite number"),

@@ -169,6 +169,41 @@ def test_vocabulary_follows_eager_at_ties_and_zeros(name):
         check_orders(ours, function, [torch.randn(2, 3, 7, dtype=torch.float64)], 2)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, y: x * F.cosine_similarity(x, y, dim=-1).unsqueeze(-1),
+        lambda x, y: x * y.expand_as(x + y).sum(-1, keepdim=True),
+        lambda x, y: x * y.expand((x + y).shape).norm(dim=-1, keepdim=True),
+        lambda x, y: x * torch.broadcast_tensors(x, y)[1].sum(-1, keepdim=True),
+    ],
+)
+def test_a_reduction_counts_what_was_broadcast(function):
+    op, x = defined(function), torch.randn(3, 5, dtype=torch.float64)
+    for pair in ([x, x[:, 1:2]], [x[:, 1:2], x]):
+        check_orders(op, function, pair, 2)
+
+
+def test_a_norm_may_ask_for_float32():
+    def function(x):
+        return x / x.norm(dim=-1, keepdim=True, dtype=torch.float32)
+
+    assert_near(defined(function)(x := torch.randn(3, 5)), function(x))
+
+
+def test_the_modules_results_are_contiguous():
+    for norm in (myops.nn.LayerNorm(8), myops.nn.RMSNorm(8)):
+        assert norm(torch.randn(2, 8, 3).mT).is_contiguous()
+
+
+@pytest.mark.parametrize("dim", [-1, -2])
+def test_a_step_in_a_length_is_followed(dim):
+    def function(x):
+        return torch.softmax(x * (1 + x.shape[dim] // 32), -1)
+
+    check_orders(defined(function), function, [torch.randn(70, 130, dtype=torch.float64)], 1)
+
+
 @pytest.mark.parametrize("shape", [[], [5], [1], [3, 1], [3, 5]], ids=str)
 def test_a_reduction_counts_its_own_operand(shape, device):
     def function(x, y, w=1.0):

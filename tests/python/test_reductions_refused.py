@@ -44,10 +44,15 @@ REFUSED = [
     (lambda x: x.unflatten(-1, (2, -1)).softmax(-1).flatten(-2), "a part of an axis"),
     (lambda x: x - x.mean(-2, keepdim=True).mT.mT.flip(-1), "changes the shape"),
     (lambda x: x - x.flatten(-2).max(-1).values[..., None, None], "Use amax or amin"),
+    (lambda x: x.softmax(-1) * (1 if x.shape[-1] % 8 else 2), "size"),
+    (lambda x: x - x.mean(-1), "keepdim=True"),
+    (lambda x: x - x.mean(-2), "keepdim=True"),
+    (lambda x, w=1.0: x * w.sum(-1), "keepdim=True"),
     (lambda x: x * x.prod(-1, keepdim=True), "a reduction that a formula cannot have"),
     (lambda x: x.cumsum(-1), "a reduction that a formula cannot have"),
     (lambda x: x * math.sin(x.shape[-1]), "size"),
     (lambda x: x * min(x.shape[-1], 4096), "size"),
+    (lambda x: x.softmax(-1) / math.ceil(x.shape[-2] / 128), "size"),
     (lambda x: x * min(x.shape[-1] + 1, 4096), "size"),
     (lambda x: x.softmax(-1) if x.shape[-1] < 500 else x, "size"),
     (lambda x, w=1.0: F.layer_norm(x, w.shape, w), r"x\.shape\[-1:\]"),
@@ -64,7 +69,7 @@ def test_define_names_the_cause(function, message):
 
 
 def test_a_missing_keepdim_is_refused():
-    with pytest.raises(ValueError, match=r"keepdim|fails on sample tensors"):
+    with pytest.raises(ValueError, match="keepdim=True"):
         defined(lambda x: x - x.mean(-1), ndim=2)
 
 

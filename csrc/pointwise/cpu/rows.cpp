@@ -45,6 +45,13 @@ class RowWorker {
                                                                    : Form::elements;
       }
     }
+    // A stage that only passes its sources on has no loop, so each must be a whole row.
+    for (const auto& [stage, is_wanted, method] : stages) {
+      for (const int value : stage.sources) {
+        if (stage.only_passes_sources() && values_[value].form == Form::uniform)
+          values_[value].form = Form::repeated;
+      }
+    }
     allocate(most_operands);
     converts_ = std::any_of(plan.operands, plan.operands + plan.operand_count(),
                             [](const Operand& own) { return size_of(own.type) == 2; });

@@ -76,7 +76,8 @@ void check_shapes(const Pass& pass) {
       TORCH_CHECK_VALUE(known_equal(tensor.sym_size(axis), 1), formula.op, ": ",
                         formula.name_of(position), " has the shape ", tensor.sym_sizes(),
                         ", and cannot vary along dim=", axis - tensor.dim(),
-                        ", since the formula uses it where it has moved or dropped that axis");
+                        ", since the formula uses it where it has moved or dropped that axis. "
+                        "Apply it once the axes are back in their order");
     }
   });
   const auto shape = broadcast_shape<c10::SymInt>(pass);

@@ -102,7 +102,10 @@ def adding(qualified: str) -> Iterator[None]:
 _OPS = torch.ops.myops
 _add_pointwise([_OPS._evaluate.default], [])
 add_decompositions(
-    [_OPS._apply.default, _OPS._derivative.default, _OPS._gradients.default],
+    [
+        getattr(_OPS, name).default
+        for name in ("_apply", "_apply_several", "_derivative", "_gradients")
+    ],
     "CompositeImplicitAutograd",
 )
 add_export_rules(add_decompositions([getattr(_OPS, name).default for name in LAYERS]))

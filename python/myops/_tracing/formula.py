@@ -27,6 +27,7 @@ _ROWS: list[Shape] = [
     (2, 3, 3, 2, 6, 3, 11, 14),
 ]
 _RANKS = (3, 2, 4, 1, 5, 6)
+_LONG = 2**17
 
 # In the order of ElementType in csrc/formula/element.h.
 _TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
@@ -149,6 +150,11 @@ class _Function:
             ).args
         )
 
+    def check_pairing(self, rank: int) -> None:
+        """Where it fails to broadcast on the samples, it may pair the wrong rows on a square."""
+        with contextlib.suppress(_Raised):
+            self.run([(3,) * rank])
+
     def is_pointwise(self, results: Results) -> bool:
         if self.ndim or looks_along_axes(results):
             return False
@@ -166,6 +172,12 @@ class _Function:
             first,
             *(self.run([row[-len(shape) :]], notes_sizes=True)[0] for row in _ROWS[1:]),
         ]
+        # A step such as `n // 32` is the same number for all of those.
+        long = max(_LONG >> len(shape), 2048) + 3
+        for axis in range(len(shape)):
+            with contextlib.suppress(_Raised):
+                far = tuple(long if i == axis else 2 for i in range(len(shape)))
+                traces.append(self.run([far], notes_sizes=True)[0])
         try:
             _merge(traces, _for_each_size)
         except Differ as differ:
@@ -175,8 +187,10 @@ class _Function:
         )
         # With fewer axes than it reduces, `x.shape[-2:]` and the like name others.
         for rank in set(ranks) - {len(shape), *range(depth.bit_length())}:
-            with contextlib.suppress(_Raised):
+            try:
                 traces.append(self.run([_ROWS[0][-rank:]], notes_sizes=True)[0])
+            except _Raised:
+                self.check_pairing(rank)
         try:
             _merge(traces, _for_each_size)
         except Differ as differ:
@@ -193,7 +207,11 @@ def trace_formula(
 ) -> tuple[list[Node], Shape]:
     """The formula's results, and a shape that its function accepts."""
     function = _Function(call, inputs, parameters, ndim)
-    results, shape = function.run([_ROWS[0][-ndim:]] if ndim else _SHAPES)
+    try:
+        results, shape = function.run([_ROWS[0][-ndim:]] if ndim else _SHAPES)
+    except _Raised:
+        function.check_pairing(ndim or _RANKS[0])
+        raise
     try:
         merge_equal([results, function.run([shape])[0]])
     except Differ as differ:
@@ -210,7 +228,8 @@ def trace_formula(
     traces: list[Results] = []
     for dtype in _TYPES:
         try:
-            traces.append(results if dtype == torch.float64 else function.run([shape], dtype)[0])
+            is_known = dtype == torch.float64
+            traces.append(results if is_known else function.run([shape], dtype, bool(of_sizes))[0])
         except _Raised:  # PyTorch lacks some operators in 16 bits.
             traces.append(traces[0] if traces else results)
     try:

@@ -12,7 +12,7 @@ from fractions import Fraction
 from typing import Any, TypeAlias
 
 from myops._tracing import rules
-from myops._tracing.along import step_with_shape
+from myops._tracing.along import Spans, step_with_shape
 from myops._tracing.graph import Graph, Node
 
 # A number, ("length", spans), or an operation with its operands.
@@ -53,6 +53,12 @@ def noted(graph: Graph, expression: Expression, value: Any) -> Any:
     graph.sizes.pop(expression, None)  # The latest is the likeliest to be used.
     graph.sizes[expression] = value
     return number
+
+
+def spans_of(number: Any) -> Spans:
+    """None unless it is a length just as it was read."""
+    expression = getattr(number, "expression", None)
+    return expression[1] if isinstance(expression, tuple) and expression[0] == "length" else ()
 
 
 def _arithmetic(name: str, is_reflected: bool) -> Callable[[_Noted, Any], Any]:

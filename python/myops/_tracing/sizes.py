@@ -38,6 +38,10 @@ class _Size(int):
 
     __rmul__ = __mul__
 
+    def __mod__(self, other: Any) -> Any:
+        remainder = int(self) % other
+        return remainder if self.watcher.decide(True) else int(remainder == 0)
+
 
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
     setattr(_Size, f"__{_name}__", _comparison(f"__{_name}__"))

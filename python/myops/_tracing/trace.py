@@ -15,7 +15,7 @@ from myops._tracing.backward import BackwardTracer
 from myops._tracing.errors import FormulaError, here, refusal
 from myops._tracing.graph import Graph, Node
 from myops._tracing.operators import NeedsNumber, OperatorTracer
-from myops._tracing.rows import Extent, Grid, Placed
+from myops._tracing.rows import MAX_AXES, Extent, Grid, Placed
 from myops._tracing.samples import Samples, Variable
 
 _AUTOGRAD = {"backward", "grad", "register_hook", "requires_grad_", "retain_grad"}
@@ -136,7 +136,13 @@ class _AxisCallTracer(CallTracer):
         name = getattr(function, "__name__", "")
         if name in ("layer_norm", "rms_norm"):
             function = reductions.NORMS.get(function, function)
+        if "norm" in name and (kwargs or {}).get("dtype") and args:  # It refuses a narrower type.
+            args = (args[0].to(kwargs["dtype"]), *args[1:])
+        if name in ("broadcast_tensors", "cosine_similarity"):
+            args = tuple(self._broadcast(value, args) for value in args)
         result = super().__torch_function__(function, _types, args, kwargs)
+        if name in ("expand", "expand_as", "broadcast_to"):
+            return self._broadcast(result, (args[1:], kwargs))
         is_size = isinstance(result, torch.Size) or name in ("size", "numel", "nelement")
         if not (is_size and self.notes_sizes and args and self.samples.is_traced(args[0])):
             return result
@@ -146,6 +152,30 @@ class _AxisCallTracer(CallTracer):
                 return torch.Size([self._noted(args[0], [dim], result[dim]) for dim in dims])
             named = [*args[1:], *(kwargs or {}).values()]
             return self._noted(args[0], [dims[dim] for dim in named] or dims, result)
+
+    def _broadcast(self, value: Any, others: Any) -> Any:
+        """A copy that has their sizes too. The samples are of one shape, and would not show it."""
+        if not isinstance(value, Tensor) or not self.samples.is_traced(value):
+            return value
+        extents: list[Extent] = []
+
+        def note(other: Any) -> None:
+            if isinstance(other, Tensor) and self.samples.is_traced(other):
+                extents.append(self.samples.extent_of(other))
+            elif spans := lengths.spans_of(other):
+                extents.append(
+                    Extent(0, tuple(dict(spans).get(k, frozenset()) for k in range(MAX_AXES)))
+                )
+
+        torch.fx.node.map_aggregate(others, note)
+        own = self.samples.extent_of(value)
+        joined = Extent.joined([own, *extents], own.reduced)
+        if joined == own or self.operators.in_backward:
+            return value
+        copy = value.clone()
+        memory = self.samples.variable_of(copy).memory
+        memory.extent = joined._replace(reduced=memory.extent.reduced)
+        return copy
 
     def _noted(self, tensor: Tensor, dims: Sequence[int], size: int) -> int:
         spans = self.spans_of(tensor, dims)
