@@ -2,6 +2,7 @@
 #pragma once
 
 #include <myops/formula/stages.h>
+#include <myops/pointwise/cuda/row_grid.h>
 #include <myops/pointwise/plan.h>
 #include <myops/runtime/cuda/source.h>
 
@@ -54,10 +55,9 @@ Code code_of(std::string_view name, const formula::DerivedGraph& routine,
 // What follows the name of its struct.
 std::string to_text(const Code& code);
 
-// With the numbers that pointwise/cuda/row_body.h describes.
 MYOPS_API cuda::Source source_of_rows(std::string_view name, const formula::DerivedGraph& routine,
-                                      const formula::Stages& stages, ElementType type, int packs,
-                                      uint64_t totals);
+                                      const formula::Stages& stages, ElementType type,
+                                      pointwise::cuda::RowVariant variant);
 
 MYOPS_API cuda::Source source_of(const Body& body, const Code& code);
 

@@ -1,11 +1,13 @@
 // Writes the code that pointwise/cuda/row_body.h runs.
 #include <myops/generator/loops.h>
 
+#include <bit>
+
 namespace myops::generator {
 
 cuda::Source source_of_rows(std::string_view name, const formula::DerivedGraph& routine,
-                            const formula::Stages& stages, ElementType type, int packs,
-                            uint64_t totals) {
+                            const formula::Stages& stages, ElementType type,
+                            pointwise::cuda::RowVariant variant) {
   using formula::concat;
   using Result = formula::Stage::Result;
   const auto form = [](formula::Axes varies) {
@@ -47,12 +49,16 @@ cuda::Source source_of_rows(std::string_view name, const formula::DerivedGraph& 
   }
   before += "    do {\n";
   for (const int value : loaded) before += concat("      team.load(", value, ", v", value, ");\n");
+  const auto held =
+      std::ranges::count_if(stages.varies, [](formula::Axes own) { return own != 0; }) +
+      std::popcount(variant.totals);
   return {name, "pointwise/cuda/row_body.h",
           concat("pointwise::cuda::RowBody<Code, ",
-                 cuda::kTypeNames[static_cast<int>(compute_type(type))], ", ", packs, ", ", totals,
-                 "U>"),
+                 cuda::kTypeNames[static_cast<int>(compute_type(type))],
+                 ", pointwise::cuda::RowVariant{", variant.packs, ", ", variant.totals, "U, ",
+                 variant.dense, "U, ", variant.is_full, "}>"),
           concat(structs, "struct Code {\n  static constexpr int kSources = ", sources,
-                 ", kResults = ", routine.result_count(),
+                 ", kResults = ", routine.result_count(), ", kRowsHeld = ", held,
                  ";\n  template <class Team>\n  MYOPS_DEVICE static void run(Team& team) {\n",
                  before, each_row, "    } while (team.move_on());\n", after, "  }\n};\n")};
 }

@@ -11,10 +11,11 @@
 
 namespace myops::pointwise::cuda {
 
-// What the code that generator/rows.cpp writes is run on. `kTotals` has a bit for each result that
-// is summed along axis 1.
-template <class T, int kPacks, int kSources, int kResults, uint64_t kTotals>
+// What the code that generator/rows.cpp writes is run on.
+template <class T, int kSources, int kResults, RowVariant kVariant>
 class Team {
+  static constexpr int kPacks = kVariant.packs;
+  static constexpr uint64_t kTotals = kVariant.totals;
   static constexpr int kPack = pack_of(BodyKind::general, sizeof(T), 0);
   using V = math::Repeated<math::Vec<T, 1>, kPack>;
 
@@ -45,9 +46,18 @@ class Team {
     const Operand& source = launch_.operands[i];
     if (step_ > 0 && source.strides[1] == 0) return;
     const int64_t offset = offset_of(source, row_);
+    if (is_dense(i)) {  // A thread with nothing to do reads the first pack.
+      return visit_data<T>(source.data, type_of(i), [&]<class Stored>(Stored* from) {
+        const auto* const row =
+            reinterpret_cast<Words<Stored, kPack>*>(from + (has_row() ? offset : 0));
+        MYOPS_UNROLL
+        for (int p = 0; p < kPacks; ++p)
+          to.packs[p] = unpack<V>(Words<Stored, kPack>(row[count_in(p) > 0 ? place_of(p) : 0]));
+      });
+    }
     MYOPS_UNROLL
     for (int p = 0; p < kPacks; ++p) {
-      const int count = count_in(p, has_row());
+      const int count = has_row() ? count_in(p) : 0;
       to.packs[p] = 1;
       if (count > 0) to.packs[p] = load_pack<V>(source, offset + at(source, p), count);
     }
@@ -76,10 +86,10 @@ class Team {
     cuda::compute<Stage>(in, out);
   }
 
-  MYOPS_DEVICE Scalar sum(const Elements& terms) { return wide_sum(terms, has_row()); }
+  MYOPS_DEVICE Scalar sum(const Elements& terms) { return wide_sum(terms); }
 
   MYOPS_DEVICE Scalar mean(const Elements& terms) {
-    const double total = wide_sum(terms, has_row());
+    const double total = wide_sum(terms);
     return sizeof(T) == sizeof(double) ? total / launch_.length : total * launch_.reciprocal;
   }
 
@@ -89,7 +99,7 @@ class Team {
     MYOPS_UNROLL
     for (int p = 0; p < kPacks; ++p) {
       T lanes[kPack];
-      only_first(count_in(p, has_row()), terms.packs[p], largest).store(lanes);
+      only_first(count_in(p), terms.packs[p], largest).store(lanes);
       MYOPS_UNROLL
       for (const T lane : lanes) largest = larger(largest, lane);
     }
@@ -100,12 +110,19 @@ class Team {
   template <int kResult>
   MYOPS_DEVICE void deliver(const Elements& value, Elements& total) {
     if constexpr ((kTotals >> kResult & 1) == 0) {
-      store(launch_.operands[kSources + kResult], value, row_, has_row());
-    } else {
+      const Operand& result = launch_.operands[kSources + kResult];
+      if (!is_dense(kSources + kResult)) return store(result, value, row_, has_row());
+      if (!has_row()) return;
+      visit_data<T>(result.data, type_of(kSources + kResult), [&]<class Stored>(Stored* to) {
+        auto* const row = reinterpret_cast<Words<Stored, kPack>*>(to + offset_of(result, row_));
+        MYOPS_UNROLL
+        for (int p = 0; p < kPacks; ++p) {
+          if (count_in(p) > 0) row[place_of(p)] = pack<Stored>(value.packs[p]);
+        }
+      });
+    } else if (has_row()) {
       MYOPS_UNROLL
-      for (int p = 0; p < kPacks; ++p) {
-        if (has_row()) total.packs[p] = total.packs[p] + value.packs[p];
-      }
+      for (int p = 0; p < kPacks; ++p) total.packs[p] = total.packs[p] + value.packs[p];
     }
   }
 
@@ -137,17 +154,27 @@ class Team {
 
   [[nodiscard]] MYOPS_DEVICE bool has_row() const { return is_present_ && row_ < launch_.rows; }
 
-  [[nodiscard]] MYOPS_DEVICE int column_of(int p) const {
-    return (p * launch_.team + member_) * kPack;
+  MYOPS_DEVICE static int type_code_of(int operand) {
+    constexpr int kBits = RowVariant::kBitsOfType;
+    return operand < RowVariant::kMostDense ? kVariant.dense >> operand * kBits & (1 << kBits) - 1
+                                            : 0;
   }
+  MYOPS_DEVICE static bool is_dense(int operand) { return type_code_of(operand) != 0; }
+  MYOPS_DEVICE static ElementType type_of(int operand) {
+    return static_cast<ElementType>(type_code_of(operand) - 1);
+  }
+
+  [[nodiscard]] MYOPS_DEVICE int place_of(int p) const { return p * launch_.team + member_; }
+  [[nodiscard]] MYOPS_DEVICE int column_of(int p) const { return place_of(p) * kPack; }
 
   [[nodiscard]] MYOPS_DEVICE int64_t at(const Operand& operand, int p) const {
     return column_of(p) * operand.strides[0];
   }
 
-  // It is negative past the end of the row.
-  [[nodiscard]] MYOPS_DEVICE int count_in(int p, bool is_there) const {
-    return is_there ? min(kPack, launch_.length - column_of(p)) : 0;
+  // It is not positive past the end of the row.
+  [[nodiscard]] MYOPS_DEVICE int count_in(int p) const {
+    const int left = kVariant.is_full ? kPack : launch_.length - column_of(p);
+    return kVariant.dense != 0 ? (left > 0 ? kPack : 0) : min(kPack, left);
   }
 
   [[nodiscard]] MYOPS_DEVICE int64_t offset_of(const Operand& operand, uint32_t row) const {
@@ -155,11 +182,11 @@ class Team {
            planes_[1] * operand.strides[3];
   }
 
-  MYOPS_DEVICE double wide_sum(const Elements& terms, bool is_there) {
+  MYOPS_DEVICE double wide_sum(const Elements& terms) {
     T sums[kPacks];
     MYOPS_UNROLL
     for (int p = 0; p < kPacks; ++p)
-      sums[p] = sum_of_registers(only_first(count_in(p, is_there), terms.packs[p], 0)).lanes;
+      sums[p] = sum_of_registers(only_first(count_in(p), terms.packs[p], 0)).lanes;
     const double own = sum_of_registers(math::Repeated<Scalar, kPacks>::load(sums)).lanes;
     return across_team(own, [](double a, double b) { return a + b; });
   }
@@ -190,12 +217,12 @@ class Team {
   MYOPS_DEVICE void store(const Operand& result, const Elements& value, uint32_t row,
                           bool is_there) {
     if (result.summed && !result.keeps_columns) {
-      return store(result, Scalar(wide_sum(value, is_there)), row, is_there);
+      return store(result, Scalar(wide_sum(value)), row, is_there);
     }
     const int64_t offset = offset_of(result, row);
     MYOPS_UNROLL
     for (int p = 0; p < kPacks; ++p) {
-      const int count = count_in(p, is_there);
+      const int count = is_there ? count_in(p) : 0;
       if (count > 0) store_pack(value.packs[p], result, offset + at(result, p), count);
     }
   }
@@ -213,11 +240,13 @@ class Team {
   int half_ = 0;
 };
 
-template <class Code, class T, int kPacks, uint64_t kTotals>
+template <class Code, class T, RowVariant kVariant>
 struct RowBody {
-  using Own = Team<T, kPacks, Code::kSources, Code::kResults, kTotals>;
+  using Own = Team<T, Code::kSources, Code::kResults, kVariant>;
   using Arguments = typename Own::Arguments;
-  static constexpr int kBlocksWanted = 1;
+  // Up to four rows fit the registers that three blocks leave a thread.
+  static constexpr int kBlocksWanted =
+      kVariant.dense != 0 && Code::kRowsHeld * sizeof(typename Own::Elements) <= 256 ? 3 : 1;
 
   MYOPS_DEVICE static void run(const Arguments& launch, uint32_t block, int thread) {
     Own team(launch, block, thread);

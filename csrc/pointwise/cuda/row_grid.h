@@ -7,6 +7,18 @@ namespace myops::pointwise::cuda {
 
 inline constexpr int kRankOfRows = 4;
 
+// What a kernel is compiled for.
+struct RowVariant {
+  static constexpr int kBitsOfType = 3;
+  static constexpr int kMostDense = 64 / kBitsOfType;
+
+  int packs;        // Of each thread.
+  uint64_t totals;  // A bit for each result that is summed along axis 1.
+  // For each operand that lies in whole aligned packs, 1 more than its ElementType.
+  uint64_t dense;
+  bool is_full;  // A team's packs cover the row exactly.
+};
+
 struct RowGrid {
   double reciprocal;  // Of the length.
   int length;         // Of a row.

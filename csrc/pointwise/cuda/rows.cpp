@@ -1,4 +1,3 @@
-#include <myops/pointwise/cuda/row_grid.h>
 #include <myops/pointwise/cuda/rows.h>
 
 #include <bit>
@@ -16,17 +15,30 @@ constexpr int64_t kThreadsBeforeWalking = 1 << 15;
 constexpr int64_t kMostSummingTeamThreads = 1 << 17;
 constexpr int64_t kUsualRowsPerTeam = 8;
 
+uint64_t dense_operands(const Plan& plan, int pack) {
+  uint64_t dense = 0;
+  for (int i = 0; i < std::min(plan.operand_count(), RowVariant::kMostDense); ++i) {
+    const Operand& own = plan.operands[i];
+    const auto is_whole = [&](int64_t count) { return count % pack == 0; };
+    if (own.data != nullptr && !own.summed && own.strides[0] == 1 && is_whole(plan.sizes[0]) &&
+        reinterpret_cast<uintptr_t>(own.data) % (size_t{1} * pack * size_of(own.type)) == 0 &&
+        std::all_of(own.strides + 1, own.strides + plan.rank, is_whole)) {
+      dense |= (static_cast<uint64_t>(own.type) + 1) << i * RowVariant::kBitsOfType;
+    }
+  }
+  return dense;
+}
+
 }  // namespace
 
-const Kernel* RowKernels::of(int packs, uint64_t totals) const {
+const Kernel* RowKernels::of(RowVariant variant) const {
   size_t steps = 0;
   for (const formula::Stage& stage : stages_.list) steps += stage.graph.steps().size();
-  if (steps * packs > kMostUnrolledSteps) return nullptr;
+  if (steps * variant.packs > kMostUnrolledSteps) return nullptr;
   return made_.withLock([&](auto& made) {
-    const Kernel*& kernel = made[{packs, totals}];
+    const Kernel*& kernel = made[{variant.packs, variant.totals, variant.dense, variant.is_full}];
     if (kernel == nullptr)
-      kernel =
-          &Kernel::of(generator::source_of_rows(name_, routine_, stages_, type_, packs, totals));
+      kernel = &Kernel::of(generator::source_of_rows(name_, routine_, stages_, type_, variant));
     return kernel;
   });
 }
@@ -34,7 +46,8 @@ const Kernel* RowKernels::of(int packs, uint64_t totals) const {
 bool run_rows(Plan& plan, const RowKernels& kernels, c10::Device device) {
   const int64_t length = plan.sizes[0];
   const int64_t rows = plan.element_count() / length;
-  const int64_t packs = divide_up(length, pack_of(BodyKind::general, size_of(plan.storage), 0));
+  const int pack = pack_of(BodyKind::general, size_of(plan.storage), 0);
+  const int64_t packs = divide_up(length, pack);
   if (!device.is_cuda() || plan.rank > kRankOfRows || plan.operand_count() > kMaxLoopOperands ||
       packs > int64_t{kMostPacks} * kThreadsPerBlock || rows > INT32_MAX / 2) {
     return false;
@@ -48,7 +61,8 @@ bool run_rows(Plan& plan, const RowKernels& kernels, c10::Device device) {
     const Operand& result = plan.operands[plan.sources + r];
     if (result.summed && result.strides[1] == 0) totals |= uint64_t{1} << r;
   }
-  const Kernel* const kernel = kernels.of(own_packs, totals);
+  const Kernel* const kernel = kernels.of(
+      {own_packs, totals, dense_operands(plan, pack), length == int64_t{team} * own_packs * pack});
   if (kernel == nullptr) return false;
 
   int64_t steps = std::clamp<int64_t>(rows * team / kThreadsBeforeWalking, 1, kUsualRowsPerTeam);

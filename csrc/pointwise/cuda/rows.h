@@ -1,6 +1,7 @@
 // Runs all of a routine's stages in one CUDA kernel.
 #pragma once
 
+#include <myops/pointwise/cuda/row_grid.h>
 #include <myops/pointwise/cuda/run.h>
 
 namespace myops::pointwise::cuda {
@@ -13,14 +14,15 @@ class RowKernels {
       : name_(name), routine_(routine), stages_(stages), type_(type) {}
 
   // See row_body.h. Null if the routine is too large for one kernel.
-  [[nodiscard]] const Kernel* of(int packs, uint64_t totals) const;
+  [[nodiscard]] const Kernel* of(RowVariant variant) const;
 
  private:
   std::string_view name_;
   const formula::DerivedGraph& routine_;
   const formula::Stages& stages_;
   ElementType type_;
-  mutable c10::Synchronized<std::map<std::pair<int, uint64_t>, const Kernel*>> made_;
+  mutable c10::Synchronized<std::map<std::tuple<int, uint64_t, uint64_t, bool>, const Kernel*>>
+      made_;
 };
 
 // The plan is as cpu::run_rows takes it. Returns false, having done nothing, if it does not fit.
