@@ -181,7 +181,7 @@ def test_vocabulary_follows_eager_at_ties_and_zeros(name):
 def test_a_reduction_counts_what_was_broadcast(function):
     op, x = defined(function), torch.randn(3, 5, dtype=torch.float64)
     for pair in ([x, x[:, 1:2]], [x[:, 1:2], x]):
-        check_orders(op, function, pair, 2)
+        check_orders(op, lambda *pair: function(*pair).expand(3, 5), pair, 2)
 
 
 def test_a_norm_may_ask_for_float32():
