@@ -38,13 +38,23 @@ struct BackwardContext {
   std::vector<int> wanted;  // The edges that need a gradient.
 };
 
+class SavingNode : public torch::autograd::Node {
+ public:
+  explicit SavingNode(torch::autograd::edge_list edges) : Node(std::move(edges)) {}
+
+  std::vector<torch::autograd::SavedVariable>& saved() { return saved_; }
+
+ protected:
+  std::vector<torch::autograd::SavedVariable> saved_;
+};
+
 // A Rule holds no tensors. It has `name()`; `collect(args)`, which gives compiled autograd all that
 // its backward depends on; and `backward(incoming, context)`, with a gradient for each edge.
 template <class Rule>
-class BackwardNode : public torch::autograd::Node {
+class BackwardNode : public SavingNode {
  public:
   BackwardNode(torch::autograd::edge_list edges, Rule given, std::vector<c10::SymInt> sizes = {})
-      : Node(std::move(edges)), rule(std::move(given)), sizes_(std::move(sizes)) {}
+      : SavingNode(std::move(edges)), rule(std::move(given)), sizes_(std::move(sizes)) {}
 
   void save(const at::Tensor& argument) { saved_.emplace_back(argument, /*is_output=*/false); }
 
@@ -113,7 +123,6 @@ class BackwardNode : public torch::autograd::Node {
     return context;
   }
 
-  std::vector<torch::autograd::SavedVariable> saved_;
   std::vector<c10::SymInt> sizes_;
   bool has_saved_result_ = false;
 };
