@@ -3,6 +3,16 @@
 import torch
 from torch import nn
 
+import myops
+
+
+def under_the_backend(model, **options):
+    torch.compiler.reset()  # Dynamo compiles one function only a few times.
+    return torch.compile(model, backend="myops", options=options or None)
+
+
+WAYS = {"convert": myops.convert, "backend": under_the_backend}
+
 
 def learned(*shape):
     return nn.Parameter(torch.rand(shape) + 0.5)

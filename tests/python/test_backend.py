@@ -99,6 +99,15 @@ CASES = {
     "gaussian": (lambda x, s: torch.exp(-(x**2) / (2 * s**2)), [SQUARE, ()], 1),
     "swiglu": (lambda x, w: F.silu(F.linear(x, w)) * F.linear(x, w.T), [SQUARE] * 2, 1),
     "rms_norm": (rms_norm, [SQUARE, ROW], 1),
+    "layer_norm": (
+        lambda x, w: F.layer_norm(x, [4], w, eps=1.0).detach() * x.sin(),
+        [SQUARE, ROW],
+        None,
+    ),
+    "unsqueezed": (lambda x, w: x / x.norm(dim=0).unsqueeze(0) * w, [SQUARE, ROW], 1),
+    "no_keepdim": (lambda x, y: (x - x.mean(-1)).sin() * y, [SQUARE] * 2, 1),
+    "mean_is_used": (lambda x, y: ((x - (m := (x * y).mean(-1, True))).sin(), m), [SQUARE] * 2, 1),
+    "batch_of_one": (lambda x, w: (x - x.sum((0, 1), True)).sin() * w, [(1, 4, 4), ROW], 1),
     "rotary": (rotary, [SQUARE, ROW], 1),
     "two_results": (two_results, [SQUARE] * 2, 1),
     "transposed": (lambda x, y: (x.t() * y).sin().t().mul(x).cos(), [SQUARE] * 2, None),
@@ -120,8 +129,8 @@ CASES = {
         for function, count in (
             (write_between, None),
             (write_a_source_between, None),
-            (write_a_source_afterwards, 0),
-            (write_data_afterwards, 0),
+            (write_a_source_afterwards, 1),
+            (write_data_afterwards, 1),
             (write_through_a_view, None),
             (write_a_temporary, None),
             (with_no_grad, None),
@@ -199,6 +208,57 @@ def test_other_devices_and_transforms_run_the_original():
     (x,) = doubles(ROW)
     for transformed in (torch.vmap(torch.func.grad(function)), torch.func.jacfwd(function)):
         torch.testing.assert_close(compiled(transformed)(x), transformed(x))
+
+
+def test_a_write_to_what_a_function_saved_is_caught():
+    class Gram(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x @ x.T
+
+        @staticmethod
+        def backward(ctx, grad):
+            return (grad + grad.T) @ ctx.saved_tensors[0]
+
+    if torch.__version__ < "2.11":
+        pytest.xfail("this Dynamo does not say what a Function has saved")
+    x = torch.randn(SQUARE, requires_grad=True) * 1
+    result = compiled(lambda x: Gram.apply(x), fullgraph=True)(x)
+    x.zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.sum().backward()
+
+
+def test_options_are_checked():
+    x = torch.randn(ROW, requires_grad=True)
+    assert fused_nodes(compiled(lambda x: x * x.sin(), options={"max_autotune": True})(x)) == 1
+    with pytest.raises(Exception, match="no option 'recompue'"):
+        compiled(lambda x: x * x.sin(), options={"recompue": False})(x)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_is_fused_and_replays_its_random_numbers(reentrant):
+    def block(x):
+        return F.dropout(x.sin() * x) * x
+
+    def function(x):
+        return torch.utils.checkpoint.checkpoint(block, x, use_reentrant=reentrant)
+
+    ours, inputs = compiled(function, fullgraph=True), doubles(SQUARE)
+    assert_same_outcome(ours, block, inputs)
+    assert count_fused(ours, inputs) == 1
+
+
+def test_sums_are_parted_from_a_gate():
+    def function(gate, gate_change, up, up_change):
+        return F.silu(gate + gate_change * 2) * (up + F.dropout(up_change, 0.1) * 2)
+
+    ours, inputs, kept = compiled(function), doubles(*[SQUARE] * 4), []
+    assert_same_outcome(ours, function, inputs)
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x) or x, lambda x: x):
+        assert count_fused(ours, inputs) == 3
+    assert len(kept) == 3  # The two sums, and dropout's mask.
 
 
 def test_a_backward_that_turns_gradients_off_refuses_double_backward():

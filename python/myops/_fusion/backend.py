@@ -1,111 +1,188 @@
-"""torch.compile(model, backend="myops"). Pointwise runs become formulas; the rest is eager."""
+"""torch.compile(model, backend="myops"). Runs of steps become formulas; the rest is eager."""
 
+import copy
+import functools
 import logging
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from torch import Tensor, fx
 
+from myops._fusion import grouping, recompute, replay
 from myops._fusion.fused_call import FusedCall
 from myops._fusion.halves import find_packing, is_worth_packing
 from myops._fusion.recording import REFUSALS, record
-from myops._fusion.runs import Run, find_runs, first_other_node, pointwise_nodes
-from myops._fusion.trial import Kept, formula_type, try_out
+from myops._fusion.runs import AUTOCAST, Run
+from myops._fusion.steps import drop_idle_casts, find_steps
+from myops._fusion.trial import formula_type, run_eagerly, try_out
 from myops._torch import dynamo_graph as dynamo
-from myops._torch import modes
+from myops._torch import saved
 from myops._tracing.errors import FormulaError
 
 _LOG = logging.getLogger("myops")
-
-_MISFIT = "autocast changes a type, or it writes to what its formula would keep"
-
-Verdict = tuple[FusedCall, Kept] | str  # The text is why it is left.
+_ONE_PASS = "it is already one pass over memory"
 
 
-def compile_graph(module: fx.GraphModule, _inputs: Sequence[Any]) -> Callable[..., Any]:
-    """The entry point that pyproject.toml names."""
-    dynamo.prepare_functions(module)
-    _fuse(module, pointwise_nodes(module.graph), compile=False)
-    return module.forward
+class _Fused(NamedTuple):
+    call: FusedCall
+    saves: bool
 
 
-def compile_formula(module: fx.GraphModule, compile: bool) -> Callable[..., Any]:
-    """For `convert`. Raises FormulaError unless the graph is a formula that is worth fusing."""
-    dynamo.prepare_functions(module)
-    pointwise = pointwise_nodes(module.graph)
-    if other := first_other_node(module.graph, pointwise):
-        raise FormulaError(f"{other.name} is not a step of a formula")
-    if (obstacle := _fuse(module, pointwise, compile)) is not None:
-        raise FormulaError(obstacle)
-    return module.forward
+class _Left(NamedTuple):
+    reason: str
+    can_recompute: bool
+    was_traced: bool
 
 
-def _fuse(module: fx.GraphModule, pointwise: set[fx.Node], compile: bool) -> str | None:
-    """If it fuses nothing, it returns the first reason."""
-    obstacles, has_fused = [], False
-    verdicts: dict[str, Verdict] = {}
-    is_written = dynamo.written_memory(module.graph)
-    pending = find_runs(module.graph, pointwise)[::-1]
-    while pending:
-        nodes = pending.pop()
-        run = Run(nodes)
-        if (key := run.key()) not in verdicts:
-            verdicts[key] = _judge(run, compile)
-        verdict = verdicts[key]
-        if not isinstance(verdict, str) and _fits(run, *verdict, is_written):
-            _replace(module.graph, run, verdict[0])
-            has_fused = True
+def compile_graph(
+    module: fx.GraphModule,
+    _inputs: Sequence[Any],
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    """The entry point that pyproject.toml names. Inductor's modes and options change nothing."""
+    given = dict(options or {})
+    own = [bool(given.pop("compile", False)), bool(given.pop("recompute", True))]
+    if given and (unknown := {k.replace("-", "_") for k in given} - dynamo.inductors_options()):
+        raise ValueError(f"myops: the backend has no option {unknown.pop()!r}")
+    graph = FusedGraph(module, *own)
+    graph.route = graph.route._replace(is_whole_model=True)
+
+    def forward(*arguments: Any) -> Any:
+        outputs = graph(*arguments)
+        recompute.finish(outputs, goes_on=True)
+        return outputs
+
+    return forward
+
+
+def compile_module(module: fx.GraphModule, compile: bool, recomputes: bool) -> "FusedGraph":
+    """For `convert`. Raises FormulaError unless there is something to gain."""
+    graph = FusedGraph(module, compile, recomputes)
+    if not graph.fused and not graph.recomputed:
+        raise FormulaError(next(iter(graph.obstacles), "it has no step of a formula"))
+    if any(dynamo.name_of(node).startswith("apply_function") for node in module.graph.nodes):
+        raise FormulaError("it has an autograd.Function that is no formula")
+    return graph
+
+
+class FusedGraph:
+    """It changes the module's graph, and keeps a copy for the calls that may not be fused."""
+
+    def __init__(self, module: fx.GraphModule, compile: bool, recomputes: bool) -> None:
+        self.compile, self.recomputes = compile, recomputes
+        self.obstacles: list[str] = []
+        self.recomputed = 0  # Operators that stay PyTorch's, but whose results are not kept.
+        self.fused: list[tuple[Any, bool]] = []
+        dynamo.prepare(module, lambda body: FusedGraph(body, compile, recomputes))
+        original = copy.deepcopy(module.graph)
+        self._original = functools.cache(lambda: fx.GraphModule(module, original).forward)
+        self._fuse(module.graph)
+        module.recompile()
+        self._forward = module.forward
+        runs = tuple(sorted(names for names, _ in self.fused))
+        self.route = replay.Route(runs, any(saves for _, saves in self.fused))
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self.fused:
+            is_changed = replay.may_fuse(self.route)
         else:
-            obstacles.append(verdict if isinstance(verdict, str) else _MISFIT)
-            cut = len(nodes) - 1 if len(nodes) <= 8 else len(nodes) // 2
-            pending += [nodes[cut:], nodes[:cut]] if cut else []
-    module.recompile()
-    return None if has_fused else next(iter(obstacles), "it is already one pass over memory")
+            is_changed = self.recomputed > 0 and not saved.has_hooks()
+        return (self._forward if is_changed else self._original())(*arguments)
+
+    def _fuse(self, graph: fx.Graph) -> None:
+        drop_idle_casts(graph)
+        steps = find_steps(graph)
+        verdicts: dict[str, _Fused | _Left] = {}
+        for whole in grouping.find_runs(graph, steps):
+            end = whole[-1].next
+            pending = grouping.without_sums(whole, steps)[::-1]
+            while pending:
+                run = Run(pending.pop())
+                for node in run.nodes:
+                    end.prepend(node)
+                if (key := run.key()) not in verdicts:
+                    verdicts[key] = self._judge(run)
+                verdict = verdicts[key]
+                if isinstance(verdict, _Fused):
+                    self._put_formula(graph, run, verdict)
+                elif verdict.can_recompute:
+                    _replace(graph, run, _recomputed(run), run.sources)
+                    self.recomputed += 1
+                else:
+                    self.obstacles.append(verdict.reason)
+                    may_cut = verdict.was_traced or not run.reduces
+                    split = grouping.cut if may_cut else grouping.around_reductions
+                    pending += split(run.nodes, steps)[::-1]
+
+    def _judge(self, run: Run) -> _Fused | _Left:
+        names = [dynamo.name_of(node) for node in run.nodes]
+        has_function = "apply_function" in names  # What a captured one keeps cannot be seen.
+        recipe = None
+        try:
+            recipe = record(run.piece(), formula_type(run.dtypes), run.reduces)
+            # PyTorch's is quick, but its third derivative is wrong.
+            is_layer_norm = names == ["layer_norm"]
+            if not (run.has_gradients if is_layer_norm else recipe.operations > len(run.results)):
+                raise FormulaError(_ONE_PASS)
+            recipe, saves = try_out(run.piece(), recipe, may_keep_more=has_function)
+            if [dynamo.value_of(n).dtype != recipe.dtype for n in run.results] != recipe.is_wide:
+                raise FormulaError("autocast changes a type")
+        except REFUSALS as error:  # PyTorch runs it.
+            _LOG.debug("myops leaves %s to PyTorch: %s", run.nodes, error)
+            can_recompute = self.recomputes and not has_function and _can_recompute(run)
+            return _Left(str(error), can_recompute, recipe is not None)
+        return _Fused(FusedCall(recipe, self.compile, self.recomputes), saves)
+
+    def _put_formula(self, graph: fx.Graph, run: Run, verdict: _Fused) -> None:
+        fused_call, eager = verdict.call, run.as_function()
+        pair = fused_call.packable_inputs()
+        found = pair and find_packing(run.sources[pair[0]], run.sources[pair[1]], run.nodes)
+        sweeps = self.recomputes and run.has_gradients and verdict.saves
+
+        def fused(whole: Any, *given: Any) -> Sequence[Tensor]:
+            if sweeps:
+                recompute.sweep(given)
+            packs = pair and found and is_worth_packing(found[1], whole, *(given[i] for i in pair))
+            return fused_call(given, (whole, found[1]) if found and packs else None) or eager(
+                *given
+            )
+
+        _LOG.debug("myops fuses %s", run.nodes)
+        self.fused.append((tuple(dynamo.name_of(node) for node in run.nodes), verdict.saves))
+        _replace(graph, run, fused, (found[0] if found else None, *run.sources))
 
 
-def _judge(run: Run, compile: bool) -> Verdict:
+def _can_recompute(run: Run) -> bool:
+    node = run.nodes[0]
+    is_plain = not dynamo.aliased_by(node) and not node.meta.get(AUTOCAST)
+    if not (len(run.nodes) == len(run.results) == 1 and run.has_gradients and is_plain):
+        return False
     try:
-        recipe, kept = try_out(run.piece(), record(run.piece(), formula_type(run.dtypes)))
-        # What a captured autograd.Function keeps cannot be seen.
-        has_function = any(dynamo.name_of(node) == "apply_function" for node in run.nodes)
-        if kept.extra_bytes + kept.result_bytes > 0 and not has_function:
-            raise FormulaError("it would keep more for backward")
-    except REFUSALS as error:  # PyTorch runs it.
-        _LOG.debug("myops leaves %s to PyTorch: %s", run.nodes, error)
-        return str(error)
-    return FusedCall(recipe, compile), kept
+        trial = run_eagerly(run.piece())
+    except REFUSALS:
+        return False
+    return dynamo.shape_of(node) == run.shape and trial.keeps_arguments(trial.large())
 
 
-def _fits(
-    run: Run, fused_call: FusedCall, kept: Kept, is_written: Callable[[Tensor], bool]
-) -> bool:
-    """Autocast may have changed a type, and a later node may overwrite what the backward needs."""
-    is_wide = [dynamo.value_of(node).dtype != fused_call.recipe.dtype for node in run.results]
-    needed = [dynamo.value_of(run.sources[i]) for i in kept.only_by_fused]
-    return is_wide == fused_call.recipe.is_wide and not any(map(is_written, needed))
+def _recomputed(run: Run) -> Callable[..., list[Tensor]]:
+    eager = run.as_function()
+
+    def single(*given: Any) -> Tensor:
+        result: Tensor = eager(*given)[0]
+        return result
+
+    def recomputed(*given: Any) -> list[Tensor]:
+        return [recompute.call(single, *given)]
+
+    _LOG.debug("myops computes %s again for backward", run.nodes)
+    return recomputed
 
 
-def _replace(graph: fx.Graph, run: Run, fused_call: FusedCall) -> None:
-    original = fx.Graph()
-    copies = {source: original.placeholder(f"x{i}") for i, source in enumerate(run.sources)}
-    for node in run.nodes:
-        copies[node] = original.node_copy(node, copies.__getitem__)
-    original.output([copies[node] for node in run.results])
-    eager = fx.GraphModule({}, original).forward
-
-    pair = fused_call.packable_inputs()
-    found = pair and find_packing(run.sources[pair[0]], run.sources[pair[1]], run.nodes)
-
-    def fused(whole: Any, *given: Any) -> Sequence[Tensor]:
-        if not modes.is_ordinary_call():
-            return eager(*given)
-        packs = pair and found and is_worth_packing(found[1], whole, *(given[i] for i in pair))
-        return fused_call(given, (whole, found[1]) if found and packs else None) or eager(*given)
-
-    _LOG.debug("myops fuses %s", run.nodes)
+def _replace(graph: fx.Graph, run: Run, function: Callable[..., Any], given: Sequence[Any]) -> None:
     with graph.inserting_before(run.nodes[-1]):
-        call = graph.call_function(fused, (found[0] if found else None, *run.sources))
+        call = graph.call_function(function, tuple(given))
         results = {}
         for i, node in enumerate(run.results):
             results[node] = graph.call_function(operator.getitem, (call, i))

@@ -10,32 +10,32 @@ from myops._fusion.example import Example
 from myops._fusion.fused_call import Recipe
 from myops._torch import aten
 from myops._tracing import rules
+from myops._tracing.along import AxisTracer, NeedsShape
 from myops._tracing.errors import FormulaError
 from myops._tracing.finish import finish
 from myops._tracing.graph import Graph, Node, leading_to, unnamed_signature
-from myops._tracing.operators import OperatorTracer
-from myops._tracing.rows import Grid
+from myops._tracing.rows import Axes, Extent, Grid, Placed
 from myops._tracing.samples import Samples
-from myops._tracing.trace import CallTracer, node_of_result
+from myops._tracing.trace import AxisCallTracer, node_of_result
 
 # A piece of a model. It asks for a stand-in for each thing that it reads, and returns its results.
 Piece = Callable[[Callable[[Example], Any]], list[Tensor]]
 
 # The tracer's, and what torch raises when an operator does not take the samples.
-REFUSALS = (ValueError, RuntimeError, TypeError, IndexError)
+REFUSALS = (ValueError, RuntimeError, TypeError, IndexError, NeedsShape)
 
 _MAX_ARGUMENTS = 64
 _KEEP_BROADCASTS = {"alias", "detach", "expand"}
 
 
-class _Recorder(OperatorTracer):
+class _Recorder(AxisTracer):
     """In the graph, an argument's number is its place among the given values until `finish`."""
 
-    def __init__(self, dtype: torch.dtype) -> None:
-        super().__init__(Samples(Graph()), dtype, watch_parameters=True)
+    def __init__(self, dtype: torch.dtype, reduces: bool) -> None:
+        super().__init__(Samples(Graph()), dtype, True, Grid(()), set(), _MAX_ARGUMENTS, True)
+        self.reduces = reduces
         self.generator = torch.Generator("cpu").manual_seed(0)
         self.given: list[tuple[Example, Tensor]] = []
-        self.positions = torch.empty(0)
 
     def admit(self, example: Example) -> Tensor:
         with aten.untraced(), torch.enable_grad():
@@ -43,9 +43,10 @@ class _Recorder(OperatorTracer):
             if tensor.is_complex() or tensor.numel() == 0:
                 raise FormulaError("it uses a complex or empty tensor")
             if is_input := example.role == "input":
-                self.positions = torch.arange(tensor.numel()).view(example.shape)
-            node = self.graph.argument(len(self.given))
-            self.samples.add(tensor, node, self.positions if is_input else None)
+                self.grid = Grid(example.shape)
+                self.shaped.add(len(self.given))
+            node, extent = self.graph.argument(len(self.given)), Extent.of_argument(len(self.given))
+            self.samples.add(tensor, node, self.grid.positions if is_input else None, extent)
             self.given.append((example, tensor))
             return tensor
 
@@ -63,15 +64,23 @@ class _Recorder(OperatorTracer):
         result = super()._dispatch(op, args, kwargs)
         name = op.overloadpacket.__name__
         if has_operand and name not in _KEEP_BROADCASTS:
-            positions = self.samples.positions_of(aten.tensors_in(result)[0])
+            positions = self.samples.positions_of(first := aten.tensors_in(result)[0])
+            placed = self.grid.in_order(first.shape)
             is_moved = (
                 op.is_view or "view" in name or torch.Tag.inplace_view in op.tags or "index" in name
             )
-            if is_moved or (positions is not None and not torch.equal(positions, self.positions)):
+            if is_moved or not (
+                positions is None or (placed and torch.equal(positions, placed.positions))
+            ):
                 raise FormulaError(
                     f"{self.call} uses a parameter that does not line up with the input"
                 )
         return result
+
+    def _axes(self, tensor: Tensor, dims: Sequence[int]) -> tuple[Placed, Axes]:
+        if not self.reduces:  # Its samples may have a size of 1, and its code may name real sizes.
+            raise self._unsupported()
+        return super()._axes(tensor, dims)
 
     def _as_type(self, node: Node, result: Tensor, read: list[Tensor]) -> Node:
         """A model's casts are meant, so what it rounds to 16 bits, or widens, has eager's bits."""
@@ -93,9 +102,7 @@ class _Recorder(OperatorTracer):
         roles = [example.role for example, _ in self.given]
         if "input" not in roles or not returned:
             raise FormulaError("it has no input of its result's shape")
-        results = [
-            node_of_result(self.samples, result, Grid(self.positions.shape)) for result in returned
-        ]
+        results = [node_of_result(self.samples, result, self.grid) for result in returned]
         self._check_results(returned)
         used = {int(n.number) for n in leading_to(results) if n.operation == "argument"}
         # An input gives the results their shape, even if no value comes from it.
@@ -126,7 +133,7 @@ class _Recorder(OperatorTracer):
         if any(memory.version for memory in given):
             raise FormulaError("it writes to a tensor that comes from outside")
         is_shared = len({*results, *given}) < len(results) + len(given)
-        if is_shared or any(tensor.shape != self.positions.shape for tensor in returned):
+        if is_shared or any(tensor.shape != self.grid.shape for tensor in returned):
             raise FormulaError("it returns a tensor that it was given, or one of another shape")
         if not all(tensor.is_floating_point() for tensor in returned):
             raise FormulaError("its result is not a floating-point tensor")
@@ -134,18 +141,22 @@ class _Recorder(OperatorTracer):
 
 def _reached_by_gradient(result: Node) -> set[int]:
     def reached_from(node: Node) -> Sequence[Node]:
-        if node.is_condition or node.operation == "stop_gradient":
+        if node.is_condition or node.operation in ("stop_gradient", "length"):
             return ()
+        if node.operation == "sum":  # Only the shape of its second operand is read.
+            return node.operands[:1]
         return node.operands[1:] if node.operation == "custom_gradient" else node.operands
 
     return {int(n.number) for n in leading_to([result], reached_from) if n.operation == "argument"}
 
 
-def record(piece: Piece, dtype: torch.dtype) -> Recipe:
+def record(piece: Piece, dtype: torch.dtype, reduces: bool = False) -> Recipe:
     """`dtype` is that of the formula."""
     with aten.plain_cpu_autograd():
         rules.slopes_at_kinks()
-        recorder = _Recorder(dtype)
+        recorder = _Recorder(dtype, reduces)
         with recorder:
-            returned = CallTracer(recorder).run(lambda: piece(recorder.admit))
+            returned = AxisCallTracer(recorder, notes_sizes=False).run(
+                lambda: piece(recorder.admit)
+            )
         return recorder.finish(returned)

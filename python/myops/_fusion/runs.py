@@ -1,51 +1,47 @@
-"""Finds the runs of pointwise nodes in one of Dynamo's graphs."""
+"""A run: nodes of one of Dynamo's graphs that may become one formula."""
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, fx
 
 from myops._fusion.example import Example
-from myops._fusion.recording import REFUSALS, Piece, record
-from myops._fusion.trial import formula_type
+from myops._fusion.recording import Piece
+from myops._torch import aten
 from myops._torch import dynamo_graph as dynamo
 
-_MAX_RUN = 500
-_RESHAPES = {
-    *("view", "reshape", "flatten", "squeeze", "unsqueeze", "expand", "transpose", "permute"),
-    *("getitem", "chunk", "split", "unbind", "contiguous", "t", "numpy_T"),
+AUTOCAST = "myops_autocast"  # In a node's meta: the type that autocast gives its operands.
+_NORMS = ("layer_norm", "rms_norm")
+_ALONG_AXES = {
+    *("sum", "mean", "amax", "amin", "var", "std", "norm", "linalg_norm", "linalg_vector_norm"),
+    *("logsumexp", "softmax", "log_softmax", "normalize", *_NORMS),
 }
-# These change no tensor and no mode, so a run's earlier nodes may wait until after them.
-_HARMLESS = _RESHAPES | {
-    *("linear", "matmul", "mm", "bmm", "addmm", "einsum", "conv1d", "conv2d", "conv3d"),
-    *("cat", "stack", "to", "size", "item", "getattr"),
-    *("mean", "sum", "var", "norm", "softmax", "layer_norm", "group_norm"),
-    *("add", "sub", "mul", "truediv", "floordiv", "neg", "pow"),
-}
-_NUMBERS = (torch.SymInt, torch.SymFloat, int, float)
 
 
-def _shape_of(node: fx.Node) -> tuple[int, ...]:
-    """Symbols can differ where sizes cannot, as those of a tensor's two halves do."""
-    return tuple(map(dynamo.first_seen, dynamo.value_of(node).shape))
+def looks_along_axes(node: fx.Node) -> bool:
+    return dynamo.name_of(node) in _ALONG_AXES and isinstance(next(iter(node.args), 0), fx.Node)
 
 
-def _is_tensor(node: fx.Node) -> bool:
-    return isinstance(dynamo.value_of(node), Tensor)
-
-
-def _call(node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
-    args, kwargs = fx.map_arg(node.args, value_of), fx.map_arg(node.kwargs, value_of)
+def call(node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
+    """On examples, with no autocast."""
+    args, kwargs = list(fx.map_arg(node.args, value_of)), dict(fx.map_arg(node.kwargs, value_of))
+    if dtype := node.meta.get(AUTOCAST):
+        args, kwargs = aten.map_tensors(
+            lambda x: x.to(dtype) if x.is_floating_point() and x.dim() else x, (args, kwargs)
+        )
+    if dynamo.name_of(node) in _NORMS:
+        x, *others = args
+        kwargs = dict(kwargs)
+        shape = others.pop(0) if others else kwargs.pop("normalized_shape")
+        args = [x, x.shape[-len(shape) :], *others]
     if isinstance(node.target, str):
         return getattr(args[0], node.target)(*args[1:], **kwargs)
     return node.target(*args, **kwargs)
 
 
 class Run:
-    """Nodes of one shape, in the graph's order."""
+    """Nodes in the graph's order. Each has the run's shape, or that of a reduction of it."""
 
     def __init__(self, nodes: Sequence[fx.Node]) -> None:
         self.nodes = list(nodes)
@@ -55,20 +51,24 @@ class Run:
         # After x.mul_(2), two nodes are one tensor, and they must stay one.
         self.same_as: dict[fx.Node, fx.Node] = {}
         for node in nodes:
-            source = aliased_by(node)
+            source = dynamo.aliased_by(node)
             self.same_as[node] = self.same_as.get(source, source) if source else node
         self.used = [node for node in nodes if not inside.issuperset(node.users)]
         self.results = list(dict.fromkeys(self.same_as[node] for node in self.used))
         self.has_gradients = any(dynamo.value_of(node).requires_grad for node in nodes)
-        tensors = map(dynamo.value_of, filter(_is_tensor, [*self.sources, *nodes]))
+        tensors = map(dynamo.value_of, filter(dynamo.is_tensor, [*self.sources, *nodes]))
         self.dtypes = [tensor.dtype for tensor in tensors if tensor.dim()]
+        reduced: list[Any] = [node.args[0] for node in nodes if looks_along_axes(node)]
+        self.reduces = bool(reduced)
+        shapes = map(dynamo.shape_of, [*nodes, *reduced])
+        self.shape = max(shapes, key=lambda shape: (math.prod(shape), len(shape)))
 
-    def compute(self, given: Sequence[Any]) -> list[Tensor]:
-        """With PyTorch's own operators."""
+    def compute(self, given: Sequence[Any]) -> dict[fx.Node, Any]:
+        """Every node's value, from PyTorch's own operators."""
         values = dict(zip(self.sources, given, strict=True))
         for node in self.nodes:
-            values[node] = _call(node, values.__getitem__)
-        return [values[node] for node in self.results]
+            values[node] = call(node, values.__getitem__)
+        return values
 
     def examples(self) -> tuple[Example, ...]:
         return tuple(map(self._example_of, self.sources))
@@ -76,16 +76,27 @@ class Run:
     def _example_of(self, source: fx.Node) -> Example:
         if not isinstance(value := dynamo.value_of(source), Tensor):
             return Example("number")
-        shape, full = (tuple(min(n, 2) for n in _shape_of(at)) for at in (source, self.nodes[0]))
-        strides = tuple(map(dynamo.first_seen, value.stride()))
+        shape, strides = dynamo.shape_of(source), tuple(map(dynamo.first_seen, value.stride()))
         is_expanded = any(size > 1 and not step for size, step in zip(shape, strides, strict=True))
-        role: Any = "input" if shape == full and not is_expanded else "operand"
+        is_input = shape == self.shape and not is_expanded
+        # The tracer follows axes by their elements, and a row of two has no gradient to compare.
+        most = 2 if not self.reduces or len(self.shape) > 6 else 4 if len(self.shape) <= 4 else 3
+        least = most if self.reduces and is_input else 1
+        shape = tuple(most if size > 1 else min(size, 1) * least for size in shape)
+        if self.reduces and is_input:
+            strides = tuple(max(step, 1) for step in strides)
         needs_gradient = value.requires_grad and self.has_gradients
+        role: Any = "input" if is_input else "operand"
         return Example(role, value.dtype, shape, strides, needs_gradient)
 
     def piece(self) -> Piece:
         examples = self.examples()
-        return lambda admit: self.compute(list(map(admit, examples)))
+
+        def results(admit: Callable[[Example], Any]) -> list[Tensor]:
+            values = self.compute(list(map(admit, examples)))
+            return [values[node] for node in self.results]
+
+        return results
 
     def key(self) -> str:
         """Runs with equal keys compute the same."""
@@ -96,126 +107,11 @@ class Run:
         ]
         return repr((calls, [number[node] for node in self.results], self.examples(), self.dtypes))
 
-
-def aliased_by(node: fx.Node) -> fx.Node | None:
-    value = dynamo.value_of(node)
-    sources = filter(_is_tensor, node.all_input_nodes)
-    return next((n for n in sources if dynamo.shares_memory(dynamo.value_of(n), value)), None)
-
-
-def _may_be_pointwise(node: fx.Node) -> bool:
-    value, sources = dynamo.value_of(node), list(map(dynamo.value_of, node.all_input_nodes))
-    home = (getattr(node.target, "__module__", None) or "").partition(".")[0]
-    is_torch = node.op == "call_method" or home in ("torch", "_operator", "myops")
-    if not is_torch or node.op not in ("call_method", "call_function") or "out" in node.kwargs:
-        return False
-    if not dynamo.is_plain_tensor(value) or value.dim() == 0 or node.target is operator.getitem:
-        return False
-    if not all(isinstance(v, _NUMBERS) or dynamo.is_plain_tensor(v) for v in sources):
-        return False
-    if any(isinstance(v, Tensor) and v.device != value.device for v in sources):
-        return False
-    own, shapes = _shape_of(node), [_shape_of(n) for n in node.all_input_nodes if _is_tensor(n)]
-    alias = aliased_by(node)
-    return (
-        own in shapes
-        and all(len(shape) <= len(own) for shape in shapes)
-        and all(a in (1, b) for s in shapes for a, b in zip(s[::-1], own[::-1], strict=False))
-        and (alias is None or dynamo.value_of(alias) is value)
-    )
-
-
-def _is_harmless(node: fx.Node) -> bool:
-    if node.op in ("placeholder", "get_attr"):
-        return True
-    return dynamo.name_of(node) in _HARMLESS and "out" not in node.kwargs
-
-
-def first_other_node(graph: fx.Graph, pointwise: set[fx.Node]) -> fx.Node | None:
-    """One that is neither pointwise nor a reshape, and is more than work on parameters."""
-    sizes = {
-        n: math.prod(_shape_of(n))
-        for n in graph.nodes
-        if dynamo.is_plain_tensor(dynamo.value_of(n))
-    }
-    largest = max(sizes.values(), default=0)
-    for node in graph.nodes:
-        is_large = any(n.op == "get_attr" or sizes.get(n) == largest for n in node.all_input_nodes)
-        is_view = dynamo.name_of(node) in (*_RESHAPES, "size") or (
-            node in sizes and aliased_by(node)
-        )
-        if is_large and node not in pointwise and not is_view and node.op != "output":
-            return node
-    return None
-
-
-def pointwise_nodes(graph: fx.Graph) -> set[fx.Node]:
-    """Those that the tracer accepts, each on its own."""
-    verdicts: dict[str, bool] = {}
-
-    def is_accepted(run: Run) -> bool:
-        examples, dtype = run.examples(), formula_type([*run.dtypes, torch.float32])
-
-        def piece(admit: Callable[[Example], Any]) -> list[Tensor]:
-            # Copies, so that it may write to them or return them.
-            given = [admit(e).clone() if e.role == "input" else admit(e) for e in examples]
-            values = dict(zip(run.sources, given, strict=True))
-            return [_call(run.nodes[0], values.__getitem__).to(dtype)]
-
-        try:
-            record(piece, dtype)
-        except REFUSALS:  # PyTorch runs it.
-            return False
-        return True
-
-    nodes = set()
-    for node in filter(_may_be_pointwise, graph.nodes):
-        key = (run := Run([node])).key()
-        if key not in verdicts:
-            verdicts[key] = is_accepted(run)
-        if verdicts[key]:
-            nodes.add(node)
-    # A formula has no result that is a condition.
-    for node in reversed(graph.nodes):
-        if node in nodes and not dynamo.value_of(node).is_floating_point():
-            own = _shape_of(node)
-            if not all(user in nodes and _shape_of(user) == own for user in node.users):
-                nodes.remove(node)
-    return nodes
-
-
-def find_runs(graph: fx.Graph, pointwise: set[fx.Node]) -> list[list[fx.Node]]:
-    """Each may be computed where its last node stands, and so may any stretch of it."""
-    order = {node: i for i, node in enumerate(graph.nodes)}
-    runs: list[list[fx.Node]] = []
-    open_runs: dict[fx.Node, list[fx.Node]] = {}
-
-    # A caller may ask for the gradient in a tensor that it sees, or put a hook on it.
-    seen = {
-        id(dynamo.value_of(node))
-        for node in graph.nodes
-        if not all(user in pointwise or _is_harmless(user) for user in node.users)
-    }
-
-    def close(nodes: Sequence[fx.Node]) -> None:
-        for node in nodes:
-            if node in open_runs:
-                runs.append(run := open_runs[node])
-                for member in run:
-                    del open_runs[member]
-
-    def must_come_first(source: fx.Node, node: fx.Node) -> bool:
-        is_seen = id(dynamo.value_of(source)) in seen and dynamo.value_of(source).requires_grad
-        return is_seen or _shape_of(source) != _shape_of(node) or len(open_runs[source]) > _MAX_RUN
-
-    for node in graph.nodes:
-        sources = node.all_input_nodes
-        if node in pointwise:
-            close([n for n in sources if n in open_runs and must_come_first(n, node)])
-        if node not in pointwise or aliased_by(node) not in (None, *open_runs):
-            close(sources if _is_harmless(node) else list(open_runs))
-            continue
-        joined = {member for source in sources for member in open_runs.get(source, ())}
-        run = [*sorted(joined, key=order.__getitem__), node]
-        open_runs.update(dict.fromkeys(run, run))
-    return runs
+    def as_function(self) -> Callable[..., Any]:
+        """The original code. It takes the sources, and gives the results."""
+        graph = fx.Graph()
+        copies = {source: graph.placeholder(f"x{i}") for i, source in enumerate(self.sources)}
+        for node in self.nodes:
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+        graph.output([copies[node] for node in self.results])
+        return fx.GraphModule({}, graph).forward

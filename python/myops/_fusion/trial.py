@@ -1,7 +1,8 @@
 """Runs a piece of a model beside its fused call, to see that it is the same and no worse."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,16 +12,42 @@ from myops._compare import Outcome, find_difference
 from myops._fusion.example import Example
 from myops._fusion.fused_call import FusedCall, Recipe
 from myops._fusion.recording import Piece
-from myops._torch import aten
+from myops._torch import aten, saved
 from myops._tracing.errors import FormulaError
 
 
-class Kept(NamedTuple):
-    """What is kept for backward, counting only tensors of the results' size."""
+class Trial(NamedTuple):
+    """One call on examples."""
 
-    extra_bytes: int  # The fused call's, less eager's.
-    result_bytes: int  # How much of eager's is its results, which the next layer often keeps too.
-    only_by_fused: list[int]  # Which of the values that it is given.
+    examples: list[Example]
+    given: list[Any]
+    results: Sequence[Tensor]
+    kept: list[Tensor]  # For backward.
+
+    def _is_large(self, value: Any) -> bool:
+        return isinstance(value, Tensor) and value.numel() >= self.results[0].numel()
+
+    def large(self) -> list[int]:
+        return [i for i, value in enumerate(self.given) if self._is_large(value)]
+
+    def keeps(self, value: Any) -> bool:
+        return isinstance(value, Tensor) and _address(value) in map(_address, self.kept)
+
+    def keeps_arguments(self, used: Iterable[int]) -> bool:
+        """Whether its results could be computed again from what it keeps anyway."""
+        large = [self.given[i] for i in set(self.large()).intersection(used)]
+        return all(map(self.keeps, large)) and not any(map(self.keeps, self.results))
+
+    def large_bytes(self) -> int:
+        """Leaving out its results, which the next layer often keeps too."""
+        sizes = {_address(t): t.untyped_storage().nbytes() for t in self.kept if self._is_large(t)}
+        return sum(sizes.values())
+
+    def bytes_beside_results(self) -> int:
+        return self.large_bytes() - sum(t.nbytes for t in self.results if self.keeps(t))
+
+    def outcome(self) -> Outcome:
+        return Outcome(self.results, [x for x in self.given if getattr(x, "requires_grad", False)])
 
 
 def formula_type(dtypes: Iterable[torch.dtype]) -> torch.dtype:
@@ -32,20 +59,25 @@ def formula_type(dtypes: Iterable[torch.dtype]) -> torch.dtype:
     raise FormulaError("it has no floating-point input")
 
 
-def _keeping(run: Callable[[], Any]) -> tuple[Any, list[Tensor]]:
-    kept: list[Tensor] = []
+def _address(tensor: Tensor) -> int:
+    return saved.address_of(tensor.untyped_storage())
+
+
+def run_eagerly(piece: Piece) -> Trial:
+    trial = Trial([], [], [], [])
+
+    def draw(example: Example) -> Any:
+        seed = torch.Generator("cpu").manual_seed(len(trial.given))
+        trial.examples.append(example)
+        trial.given.append(0.75 if example.role == "number" else example.draw(seed))
+        return trial.given[-1]
 
     def pack(tensor: Tensor) -> Tensor:
-        kept.append(tensor.detach())
-        return kept[-1]
+        trial.kept.append(tensor.detach())
+        return trial.kept[-1]
 
-    with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
-        return run(), kept
-
-
-def _bytes_by_address(tensors: Sequence[Tensor], size: int) -> dict[int, int]:
-    storages = [t.untyped_storage() for t in tensors if t.numel() >= size]
-    return {storage.data_ptr(): storage.nbytes() for storage in storages}
+    with aten.plain_cpu_autograd(), torch.autograd.graph.saved_tensors_hooks(pack, lambda x: x):
+        return trial._replace(results=piece(draw))
 
 
 def _facts_of(tensor: Tensor) -> object:
@@ -53,56 +85,37 @@ def _facts_of(tensor: Tensor) -> object:
     return tensor.shape, strides, tensor.dtype, tensor.requires_grad
 
 
-def try_out(piece: Piece, recipe: Recipe) -> tuple[Recipe, Kept]:
-    """Raises FormulaError if the fused call would differ from the piece, or save no work.
+def _nodes_that_save(result: Tensor) -> set[Any]:
+    seen: set[int] = set()
+    nodes = saved.nodes_behind([result], lambda number: not (number in seen or seen.add(number)))
+    return {n for n in nodes if any(slot.data is not None for slot in saved.saved_by(n))}
 
-    The recipe that it returns copies the small tensors that only the fused call keeps.
+
+def try_out(piece: Piece, recipe: Recipe, may_keep_more: bool) -> tuple[Recipe, bool]:
+    """Raises FormulaError if the fused call would differ from the piece, or keep more.
+
+    It returns the recipe with what the trial has shown, and whether the call saves any tensor.
     """
-    if recipe.operations <= len(recipe.is_wide):
-        raise FormulaError("it is already one pass over memory")
-    examples: list[Example] = []
-    theirs: list[Any] = []
-
-    def draw(place: int, example: Example) -> Any:
-        seed = torch.Generator("cpu").manual_seed(place)
-        return 0.75 if example.role == "number" else example.draw(seed)
-
-    def draw_for_eager(example: Example) -> Any:
-        theirs.append(draw(len(examples), example))
-        examples.append(example)
-        return theirs[-1]
-
+    eager = run_eagerly(piece)
+    fused = run_eagerly(lambda draw: list(FusedCall(recipe)([*map(draw, eager.examples)]) or ()))
+    # A formula has one node, which the first backward pass frees.
+    heads = [_nodes_that_save(result) for result in eager.results if result.requires_grad]
+    if fused.kept and any(a.isdisjoint(b) for a, b in itertools.combinations(heads, 2)):
+        raise FormulaError("each of its results may have a backward pass of its own")
+    slack = max(1e-3, 8 * torch.finfo(recipe.dtype).eps ** 0.5)  # Eager rounds each step.
     with aten.plain_cpu_autograd():
-        expected, kept_by_eager = _keeping(lambda: piece(draw_for_eager))
-        given = [draw(*pair) for pair in enumerate(examples)]
-        results, kept_by_fused = _keeping(lambda: FusedCall(recipe)(given))
-        leaves = [
-            [x for x in each if getattr(x, "requires_grad", False)] for each in (given, theirs)
-        ]
-        slack = max(1e-3, 8 * torch.finfo(recipe.dtype).eps ** 0.5)  # Eager rounds each step.
-        if (
-            results is None
-            or list(map(_facts_of, results)) != list(map(_facts_of, expected))
-            or find_difference(Outcome(results, leaves[0]), Outcome(expected, leaves[1]), slack)
-        ):
+        if list(map(_facts_of, fused.results)) != list(
+            map(_facts_of, eager.results)
+        ) or find_difference(fused.outcome(), eager.outcome(), slack):
             raise FormulaError(
                 "its formula gives other values, gradients, types or strides on a probe"
             )
-
-    size = expected[0].numel()
-    eager, ours = _bytes_by_address(kept_by_eager, size), _bytes_by_address(kept_by_fused, size)
-
-    ours_small, eager_small = (_bytes_by_address(k, 0) for k in (kept_by_fused, kept_by_eager))
-    only_by_fused = [
-        i
-        for i, value in enumerate(given)
-        if isinstance(value, Tensor)
-        and value.untyped_storage().data_ptr() in ours_small
-        and theirs[i].untyped_storage().data_ptr() not in eager_small
-    ]
-    copied = [i for i in only_by_fused if given[i].numel() < size]
-    return dataclasses.replace(recipe, copied=copied), Kept(
-        extra_bytes=sum(ours.values()) - sum(eager.values()),
-        result_bytes=sum(n for at, n in _bytes_by_address(expected, size).items() if at in eager),
-        only_by_fused=[i for i in only_by_fused if i not in copied],
-    )
+    if fused.large_bytes() > eager.bytes_beside_results() and not may_keep_more:
+        raise FormulaError("it would keep more for backward")
+    pairs = enumerate(zip(fused.given, eager.given, strict=True))
+    return dataclasses.replace(
+        recipe,
+        copied=[i for i, (ours, theirs) in pairs if fused.keeps(ours) and not eager.keeps(theirs)],
+        large=fused.large(),
+        keeps_arguments=fused.keeps_arguments(recipe.arguments),
+    ), bool(fused.kept)

@@ -1,6 +1,5 @@
 """Reading and mending the graphs that Dynamo gives a backend."""
 
-import functools
 import operator
 import re
 from collections.abc import Callable
@@ -8,6 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch.utils.checkpoint import checkpoint
+
+from myops._torch.dynamo_function import as_function
 
 _GRAD_MODES = {"no_grad", "enable_grad", "set_grad_enabled", "inference_mode"}
 
@@ -42,36 +44,76 @@ def first_seen(size: Any) -> Any:
     return size.node.hint if isinstance(size, torch.SymInt) else size
 
 
+def shape_of(node: fx.Node) -> tuple[int, ...]:
+    """Symbols can differ where sizes cannot, as those of a tensor's two halves do."""
+    return tuple(map(first_seen, value_of(node).shape))
+
+
+def is_tensor(node: fx.Node) -> bool:
+    return isinstance(value_of(node), Tensor)
+
+
+def aliased_by(node: fx.Node) -> fx.Node | None:
+    """The operand whose memory its result has."""
+    sources = filter(is_tensor, node.all_input_nodes)
+    return next((n for n in sources if shares_memory(value_of(n), value_of(node))), None)
+
+
 def shares_memory(a: Tensor, b: Tensor) -> bool:
     return a.untyped_storage()._cdata == b.untyped_storage()._cdata
 
 
-def written_memory(graph: fx.Graph) -> Callable[[Tensor], bool]:
-    """Tells whether the graph writes to a tensor's memory. `.data` has a version of its own."""
-    tensors = filter(is_plain_tensor, map(value_of, graph.nodes))
-    written = [tensor for tensor in tensors if not tensor.is_inference() and tensor._version > 0]
-    return lambda tensor: any(shares_memory(tensor, other) for other in written)
+def prepare(module: fx.GraphModule, compile_body: Callable[[fx.GraphModule], Any]) -> None:
+    """Gives checkpoints and autograd.Functions their eager meaning, in its subgraphs too."""
+    bodies: dict[str, Any] = {}
+    for node in list(module.graph.nodes):
+        if name_of(node) == "tag_activation_checkpoint":
+            body = getattr(module, name := node.args[0].target)
+            bodies[name] = bodies.get(name) or compile_body(body)
+            _make_checkpoint(node, bodies[name], body.meta.get("_checkpoint_context_fn"))
+        elif name_of(node) == "autograd_function_apply":
+            parts = [getattr(module, part.target) for part in node.args[:2]]
+            _restore(parts[1])
+            _make_one_node(node, as_function(node, *parts))
+    for name, child in module.named_children():
+        if isinstance(child, fx.GraphModule) and name not in bodies:
+            prepare(child, _unfused)
+            child.recompile()
 
 
-def prepare_functions(module: fx.GraphModule) -> None:
-    """Makes the call of each autograd.Function one that can be fused and differentiated twice."""
-    for owner in list(module.modules()):
-        for node in list(owner.graph.nodes) if isinstance(owner, fx.GraphModule) else ():
-            if name_of(node) == "autograd_function_apply":
-                parts = [getattr(owner, part.target) for part in node.args[:2]]
-                _restore(parts[1])
-                if owner is module:
-                    _make_one_node(node, functools.partial(node.target, *parts, **node.kwargs))
+def _unfused(module: fx.GraphModule) -> fx.GraphModule:
+    prepare(module, _unfused)
+    module.recompile()
+    return module
+
+
+def _make_checkpoint(node: fx.Node, body: Callable[..., Any], context_fn: Any) -> None:
+    """Dynamo's operator leaves the random state to AOTAutograd.
+
+    It has made arguments of the body's parameters, which the reentrant kind would treat otherwise.
+    """
+    options: dict[str, Any] = {**node.kwargs, "use_reentrant": False}
+    options |= {"context_fn": context_fn} if context_fn else {}
+
+    def checkpointed(*arguments: Any) -> Any:
+        return checkpoint(body, *arguments, **options)
+
+    node.target, node.args, node.kwargs = checkpointed, node.args[1:], {}
 
 
 def _make_one_node(call: fx.Node, apply: Callable[..., Any]) -> None:
-    """If it has one result: a node that takes the Function's arguments, and gives that tensor."""
+    """A node that takes the Function's arguments. If there is one result, it gives that tensor."""
     result = next(iter(call.users), call)
     if (
         list(call.users) != [result]
         or result.target is not operator.getitem
         or isinstance(value_of(call), Tensor)
     ):
+
+        def apply_function_of_several(*arguments: Any) -> Any:
+            return apply(*arguments)
+
+        call.target, call.args, call.kwargs = apply_function_of_several, call.args[2:], {}
         return
     index = result.args[1]
 
@@ -113,3 +155,9 @@ def refuse_double_backward() -> None:
             "myops: torch.compile cannot differentiate a torch.autograd.Function's backward that "
             "turns gradients off or on. Use detach() there, or torch.compiler.disable its caller"
         )
+
+
+def inductors_options() -> set[str]:
+    from torch._inductor import list_options
+
+    return set(list_options())

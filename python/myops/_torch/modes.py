@@ -1,23 +1,56 @@
 """Whether a call is an ordinary one, which nothing is watching or transforming."""
 
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
 import torch
+from torch import Tensor
 from torch.autograd import forward_ad
 from torch.nn.modules import module as modules
+from torch.utils import _device, _python_dispatch, _pytree
 
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
+has_function_modes = torch._C._is_torch_function_mode_enabled
+is_autocast_on = torch._C._is_any_autocast_enabled
+without_autocast = torch._C._DisableAutocast
+leaves_of = _pytree.tree_leaves
+_function_modes = torch.overrides._get_current_function_mode_stack
+
 
 def is_ordinary_call() -> bool:
-    """A checkpoint's is not: its replay may come under a mode, and must save the same tensors."""
-    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
     return not (
-        (hooks is not None and getattr(hooks[0], "__module__", "") == "torch.utils.checkpoint")
-        or torch._C._are_functorch_transforms_active()
+        torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
+        or (has_function_modes() and not all(map(_is_default_device, _function_modes())))
         or torch._C._is_tracing()
         or torch.fx._symbolic_trace.is_fx_symbolic_tracing()
         or forward_ad._current_level >= 0
+    )
+
+
+def _is_default_device(mode: object) -> bool:
+    return type(mode) is _device.DeviceContext
+
+
+@contextlib.contextmanager
+def suspended() -> Iterator[None]:
+    """Sets aside the modes and transforms that make a call other than ordinary."""
+    with contextlib.ExitStack() as stack:
+        while not all(map(_is_default_device, _function_modes())):
+            stack.enter_context(torch.overrides._pop_mode_temporarily())
+        stack.enter_context(_python_dispatch._disable_current_modes())
+        stack.enter_context(torch._functorch.pyfunctorch.temporarily_clear_interpreter_stack())
+        yield
+
+
+def is_plain(tensor: Any) -> bool:
+    return (
+        type(tensor) in (Tensor, torch.nn.Parameter)
+        and (tensor.is_cpu or tensor.is_cuda)
+        and tensor.layout == torch.strided
+        and not tensor.is_nested
     )
 
 
@@ -35,11 +68,15 @@ def is_in_autograd_function() -> bool:
     return not torch._C._is_fwd_grad_enabled()
 
 
+def has_global_hooks() -> bool:
+    return bool(modules._has_any_global_hook())
+
+
 def must_be_called(module: torch.nn.Module) -> bool:
     """Whether computing its class's formula in its place could give something else."""
     return (
         type(module).__call__ is not torch.nn.Module.__call__
         or any(len(getattr(module, hooks)) > 0 for hooks in HOOKS)
-        or bool(modules._has_any_global_hook())
+        or has_global_hooks()
         or "forward" in vars(module)
     )

@@ -157,7 +157,7 @@ def rms_norm(input: Tensor, normalized_shape: Any, weight: Any = None, eps: Any 
     if eps is None:
         eps = torch.finfo(torch.promote_types(input.dtype, torch.float32)).eps
     result = _normalized(torch.ops.myops.rms_norm, input, normalized_shape, 1, eps)
-    return result if weight is None else result * weight
+    return _in_type_of(input, result if weight is None else result * weight)
 
 
 def layer_norm(
@@ -170,7 +170,12 @@ def layer_norm(
 ) -> Tensor:
     result = _normalized(torch.ops.myops.layer_norm, input, normalized_shape, 1, 0, eps)
     result = result if weight is None else result * weight
-    return result if bias is None else result + bias
+    return _in_type_of(input, result if bias is None else result + bias)
+
+
+def _in_type_of(input: Tensor, result: Tensor) -> Tensor:
+    """A wider weight does not widen a norm."""
+    return result if result.dtype == input.dtype else result.to(input.dtype)
 
 
 # PyTorch's own would refuse a parameter's sample, which has no axes.

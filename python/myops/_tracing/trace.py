@@ -125,7 +125,7 @@ class CallTracer(TorchFunctionMode):
         )
 
 
-class _AxisCallTracer(CallTracer):
+class AxisCallTracer(CallTracer):
     def __init__(self, operators: AxisTracer, notes_sizes: bool) -> None:
         super().__init__(operators)
         self.spans_of, self.notes_sizes = operators.spans_of, notes_sizes
@@ -216,7 +216,7 @@ def trace(
             samples.add(sample, node, positions, Extent.of_argument(position))
         try:
             with operators:
-                returned = _AxisCallTracer(operators, notes_sizes).run(lambda: call(arguments))
+                returned = AxisCallTracer(operators, notes_sizes).run(lambda: call(arguments))
         except NeedsShape as needs:
             shaped.update(needs.parameters)
             return attempt(watch_parameters)
