@@ -76,6 +76,7 @@ class Activation(torch.nn.Module):
     """
 
     __constants__ = ("inplace", "dim", "_name")
+    _stands_in = None  # `myops.convert` sets it. See converted.StandIn.
 
     if TYPE_CHECKING:  # A parameter is a number or a tensor, and TorchScript must infer which.
 

@@ -99,6 +99,12 @@ class Interface:
         tensors = ", ".join(f"self._tensor_of({value}, x)" for value in ["0", *values_or_leaders])
         numbers = ", ".join(["0.0", *(f"self._number_of({value})" for value in values_or_leaders)])
         listed = "".join(f"        {option},\n" for option in options)
+        arguments = ", ".join(self.inputs + fitted)
+        stand_in = (
+            "if not torch.jit.is_scripting():\n"
+            "            if self._stands_in is not None and out is None:\n"
+            f"                return self._stands_in({function}, {arguments})\n        "
+        )
         return f"""\
 class {self.class_name}({p}{base}):
     {self.description!r}
@@ -113,7 +119,7 @@ class {self.class_name}({p}{base}):
 
     def forward(self, {", ".join(self._declared_inputs())}) -> {self.returned}:
         out = self._out({first})
-        return {function}({", ".join(self.inputs + fitted + ["out"] * (self.results == 1))})
+        {"" if p else stand_in}return {function}({arguments}{", out" * (self.results == 1)})
 
     def _layer_call(self, x: {p}Tensor) -> {p}LayerCall:
         self._out(x)

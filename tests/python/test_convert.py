@@ -93,7 +93,7 @@ def test_a_converted_model_is_the_same_model(name):
         result = run(each)
         result.square().sum().backward()
         outcomes.append([result, *(p.grad for p in each.parameters())])
-    torch.testing.assert_close(*outcomes, rtol=1e-5, atol=1e-6)
+    torch.testing.assert_close(*outcomes, rtol=1e-5, atol=1e-5)  # Llama's norm is in float32.
     assert ours_in(myops.convert(build()[0].to("meta"))) == expected_classes
 
 

@@ -276,6 +276,10 @@ def test_a_checkpoint_may_be_replayed_under_another_mode(way, watched):
     modes[watched] = FlopCounterMode(display=False)
     with modes["forward"]:
         result = torch.utils.checkpoint.checkpoint(module, x, use_reentrant=False)
+    if way is not myops.convert and watched == "backward":
+        with modes["backward"], pytest.raises(torch.utils.checkpoint.CheckpointError):
+            result.sum().backward()
+        return
     with modes["backward"]:
         result.sum().backward()
     torch.testing.assert_close(x.grad, torch.autograd.grad(nn.functional.silu(x).sum(), x)[0])

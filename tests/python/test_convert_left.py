@@ -37,17 +37,17 @@ def tagging(_, x):
 
 
 LEFT = {
-    "reduction": lambda: module_of(lambda _, x: swish(x) / x.norm()),
-    "dropout": lambda: module_of(lambda _, x: F.dropout(swish(x))),
     "branch_on_a_value": lambda: module_of(lambda s, x: swish(x) if s.a else x, a=learned()),
     "print": lambda: module_of(lambda _, x: print("called") or swish(x)),
     "logging": lambda: module_of(lambda _, x: logging.debug("called") or swish(x)),
-    "one_pass": lambda: module_of(lambda _, x: F.gelu(x)),
     "more_memory": lambda: module_of(lambda _, x: (x + 1).relu()),
     "write_to_the_input": lambda: module_of(lambda _, x: x.mul_(x.sigmoid())),
 }
 # Dynamo replays these effects and guards on these facts, so they may be fused or left.
 EITHER = {
+    "one_pass": lambda: module_of(lambda _, x: F.gelu(x)),
+    "dropout": lambda: module_of(lambda _, x: F.dropout(swish(x))),
+    "reduction": lambda: module_of(lambda _, x: swish(x) / x.norm()),
     "data": lambda: module_of(clamp_data, a=learned()),
     "numpy": lambda: module_of(lambda _, x: swish(x) * np.random.rand()),
     "random": lambda: module_of(lambda _, x: swish(x) * random.random()),
@@ -82,7 +82,7 @@ def test_results_and_effects_are_the_originals(name, capsys):
     assert state == expected_state
     if name in LEFT:
         assert fused_nodes(actual[0]) == 0
-        assert capsys.readouterr().out.count("myops.convert left Custom: ") == 1
+        assert capsys.readouterr().out.count("myops.convert left the model (Custom): ") == 1
 
 
 @pytest.mark.parametrize(

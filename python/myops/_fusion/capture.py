@@ -1,23 +1,23 @@
 """Runs a converted module's forward. Dynamo captures and guards it, and the backend fuses it."""
 
 import functools
+import importlib
 import itertools
-import logging
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, fx
-from torch.nn import Module, Parameter
+from torch import fx
+from torch.nn import Module
 
+from myops._fusion import reports
 from myops._torch import modes
 
-_LOG = logging.getLogger("myops")
-_PLAIN_TENSORS = (Tensor, Parameter)
 _CONSTANTS = (int, float, str, type(None), torch.dtype, torch.Size)
 _KEPT_CAPTURES = 1024
+_SMALL_CALL = 1 << 14  # In elements. Below this, Dynamo's guards cost more than a fusion saves.
 _serial_numbers = itertools.count()
 
 
@@ -26,43 +26,52 @@ class Conversion:
     original: type[Module]
     compile: bool
     verbose: bool = False
+    recompute: bool = True
+    fuses: bool = True
+    ends_model: bool = False  # What is saved last in its call is saved last in the model.
 
-    def report(self, line: str) -> None:
-        _LOG.debug("myops.convert %s", line)
-        if self.verbose:
-            print(f"myops.convert {line}")
+
+def import_dynamo() -> None:
+    """It takes seconds and much memory, which a model's first call should not have to find."""
+    for name in ("torch._dynamo", "myops._fusion.backend"):
+        importlib.import_module(name)
 
 
 def run(conversion: Conversion, module: Module, args: Any, kwargs: dict[str, Any]) -> Any:
-    kind = _kind_of_call(module, (*args, *kwargs.values())) if modes.is_ordinary_call() else None
-    if kind is None:
-        return conversion.original.forward(module, *args, **kwargs)
-    return _capture_of(conversion, kind)(module, args, kwargs)
+    kind = _kind_of_call(module, (*args, *kwargs.values()))
+    if isinstance(kind, str):
+        result, outcome = conversion.original.forward(module, *args, **kwargs), ("left", kind)
+    else:
+        capture = _capture_of(conversion, kind)
+        result, outcome = capture(module, args, kwargs), capture.outcome
+    if conversion.verbose:
+        reports.of_call(module, *outcome)
+    return result
 
 
-def _kind_of_call(module: Module, values: Sequence[Any]) -> tuple[Any, ...] | None:
+def _kind_of_call(module: Module, values: Sequence[Any]) -> tuple[Any, ...] | str:
     """Dynamo compiles one function only a few times, so calls that differ in these get their own.
 
-    They decide nothing about what is right. None if the original must run.
+    They decide nothing about what is right. A text is why the original must run.
     """
-    facts: list[Any] = [
-        torch.is_grad_enabled(),
-        torch._C._is_any_autocast_enabled(),
-        module.training,
-    ]
-    for value in values:
-        if type(value) in _PLAIN_TENSORS and not value.is_nested:
-            facts.append(
-                (value.dtype, value.device, value.dim(), value.requires_grad, value.numel() > 1)
-            )
-        elif not isinstance(value, _CONSTANTS):
-            return None
+    if not modes.is_ordinary_call():
+        return "a mode, a transform or a tracer is active"
+    tensors = [value for value in values if not isinstance(value, _CONSTANTS)]
+    if not all(map(modes.is_plain, tensors)):
+        return "an argument is neither a plain tensor nor a constant"
+    has_gradients = torch.is_grad_enabled()
+    if not has_gradients and all(tensor.numel() < _SMALL_CALL for tensor in tensors):
+        return "the call is small, and records no gradient"
+    facts: list[Any] = [has_gradients, modes.is_autocast_on(), modes.has_function_modes()]
+    facts += [(t.dtype, t.device, t.dim(), t.requires_grad, t.numel() > 1) for t in tensors]
     for part in module.modules() if module._modules else (module,):
         if part is not module and modes.must_be_called(part):  # Dynamo misses a later hook.
-            return None
-        tensors: tuple[Any, ...] = (*part._parameters.values(), *part._buffers.values())
-        facts += [tensor.shape for tensor in tensors if type(tensor) in _PLAIN_TENSORS]
-    return tuple(facts)
+            return "one of its parts has a hook"
+        for tensor in (*part._parameters.values(), *part._buffers.values()):
+            if tensor is not None and not modes.is_plain(tensor):
+                return "it holds a tensor that is not a plain one"
+            facts.append(None if tensor is None else (tensor.shape, tensor.requires_grad))
+    return (*facts, module.training)
 
 
 class _Capture:
@@ -77,6 +86,7 @@ class _Capture:
         self.original = types.FunctionType(code, globals(), closure=forward.__closure__)
         self.call = torch.compile(self.original, backend=self._fuse, fullgraph=True)
         self.conversion, self.graphs = conversion, 0
+        self.outcome = "left", "Dynamo has captured nothing"
 
     def __call__(self, module: Module, args: Any, kwargs: Any) -> Any:
         errors = torch._dynamo.exc  # These come before anything runs.
@@ -85,20 +95,20 @@ class _Capture:
         except (errors.TorchDynamoException, errors.FailOnRecompileLimitHit) as error:
             reason = str(getattr(error, "inner_exception", error)).strip().partition("\n")[0]
         result = self.original(module, args, kwargs)  # If it raises, only this call was at fault.
-        self.conversion.report(f"left {self.conversion.original.__name__}: {reason}")
+        reports.say(f"left {self.conversion.original.__name__}: {reason}", verbose=False)
+        self.outcome = "left", reason
         self.call = self._replayer()
         return result
 
     def _fuse(self, graph: fx.GraphModule, _inputs: Sequence[Any]) -> Callable[..., Any]:
         from myops._fusion import backend  # It imports much of the compiler.
 
-        fused = backend.compile_formula(graph, self.conversion.compile)
+        fused = backend.compile_module(graph, self.conversion.compile, self.conversion.recompute)
         self.graphs += 1
-        if self.graphs == 1:
-            self.conversion.report(f"fused {self.conversion.original.__name__}")
+        self.outcome = ("fused", "") if fused.fused else ("took", "its result need not be kept")
         if self.graphs >= torch._dynamo.config.recompile_limit - 1:
             self.call = self._replayer()
-        return fused
+        return fused.__call__
 
     def _replayer(self) -> Callable[..., Any]:
         """Captures nothing more. The graphs that it has go on serving."""
