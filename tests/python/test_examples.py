@@ -88,3 +88,14 @@ def test_the_physics_informed_network_finds_the_solution(tmp_path):
     printed = run(sys.executable, script, "--steps", 150, "--out", tmp_path / "error.png")
     assert float(re.findall(r"Largest error: (\S+)", printed)[0]) < 1e-2
     assert (tmp_path / "error.png").exists()
+
+
+@pytest.mark.full
+def test_fine_tuning_gives_the_same_losses_in_less_memory():
+    printed = run(sys.executable, ROOT / "examples/finetune.py", "--steps", 3, "--tokens", 128)
+    rows = re.findall(r"losses (.*?) +kept (\d+) MiB +peak (\d+)", printed)
+    losses = [list(map(float, row[0].split())) for row in rows]
+    assert [len(each) for each in losses] == [3] * 4
+    assert losses[1::2] == [pytest.approx(each, abs=2e-3) for each in losses[::2]]
+    assert int(rows[1][1]) < 0.8 * int(rows[0][1])
+    assert int(rows[3][2]) <= int(rows[2][2])

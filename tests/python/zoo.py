@@ -28,8 +28,8 @@ def _on_tokens(model, count):
     return model, lambda m: m(tokens)[0]
 
 
-def bert(width):
-    return _on_tokens(_transformer("bert", width), width)
+def bert(width, layers=2, tokens=None):
+    return _on_tokens(_transformer("bert", width, layers), tokens or width)
 
 
 def gpt2(width, layers=2, tokens=None):
@@ -40,6 +40,34 @@ def gpt2(width, layers=2, tokens=None):
 def llama(width, layers=2, tokens=None):
     sizes = {"intermediate_size": width * 43 // 16, "use_cache": False}
     return _on_tokens(_transformer("llama", width, layers, **sizes), tokens or width)
+
+
+def small_llama():
+    """Three layers of SmolLM2-135M's width."""
+    sizes = {"intermediate_size": 1536, "num_key_value_heads": 3, "use_cache": False}
+    return _on_tokens(_transformer("llama", 576, 3, **sizes), 256)
+
+
+def with_lora(model, run):
+    import peft
+
+    config = peft.LoraConfig(target_modules="all-linear", init_lora_weights=False)
+    return peft.get_peft_model(model, config), run
+
+
+def vit(width, layers=2, side=32):
+    images = torch.randn(2, 3, side, side)
+    return _transformer("vit", width, layers, image_size=side), lambda m: m(images)[0]
+
+
+def convnext_v2(width, side=32):
+    import transformers
+
+    sizes = {"hidden_sizes": [width << stage for stage in range(4)], "depths": [2] * 4}
+    images = torch.randn(2, 3, side, side)
+    return transformers.ConvNextV2Model(transformers.ConvNextV2Config(**sizes)), lambda m: m(
+        images
+    )[0]
 
 
 def gemma2(width):
