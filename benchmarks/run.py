@@ -26,6 +26,7 @@ import suite_orders
 import suite_peers
 import suite_price
 import suite_rows
+import suite_transformers
 import suite_types
 from timing import measure, settle_allocator
 
@@ -38,6 +39,9 @@ SUITES = {
     "catalogue": suite_catalogue.every_operator,
     "built-ins": suite_catalogue.against_built_ins,
     "model": suite_catalogue.converted_model,
+    "transformers": functools.partial(suite_transformers.training, False),
+    "transformers-autocast": functools.partial(suite_transformers.training, True),
+    "generate": suite_transformers.generation,
     "ways-in": suite_models.ways_in,
     "first-call": suite_models.first_call,
     "zoo": suite_models.well_known,

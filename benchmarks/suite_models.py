@@ -15,7 +15,7 @@ from torch import Tensor, nn
 import myops
 import zoo
 from physics import Network, training_step
-from timing import OURS, Case, Work
+from timing import OURS, Case, Work, allocated_bytes
 
 Run = Callable[[nn.Module], Tensor]
 WAYS: dict[str, Callable[[nn.Module], nn.Module]] = {
@@ -24,7 +24,7 @@ WAYS: dict[str, Callable[[nn.Module], nn.Module]] = {
 }
 
 
-def _step(model: nn.Module, run: Run) -> Work:
+def step_of(model: nn.Module, run: Run) -> Work:
     def step() -> None:
         run(model).square().mean().backward()
         model.zero_grad()
@@ -40,18 +40,13 @@ def _case(
     models = {OURS: WAYS[way](copy.deepcopy(eager)), "eager": eager}
     if inductor:
         models["Inductor"] = torch.compile(copy.deepcopy(eager))
-    if inductor and way == "convert":  # It shows what there is to win.
-        bare = models["no activation"] = copy.deepcopy(eager)
-        for module, ours in zip(bare.modules(), models[OURS].modules(), strict=True):
-            is_activation = all(parameter.dim() < 2 for parameter in module.parameters())
-            if type(module) is not type(ours) and is_activation:
-                module.forward = lambda x: x
     return Case(
         f"{name}, {way}",
-        {who: _step(model, run) for who, model in models.items()},
+        {who: step_of(model, run) for who, model in models.items()},
         {"eager": faster},
         forwards={who: lambda m=model: run(m) for who, model in models.items()},
         keeps=keeps,
+        count_kept=lambda forward: allocated_bytes(forward, next(eager.parameters()).device),
     )
 
 
@@ -68,10 +63,8 @@ def _inline_gaussian(x: Tensor) -> Tensor:
 def ways_in(device: torch.device) -> Iterator[Case]:
     """A step is the forward and backward passes, without dropout."""
     with device:
-        gpt2, mlp, llama = zoo.gpt2(768, 6, 256), _star_relu_mlp(), zoo.llama(512, 3, 256)
-    yield _case("GPT-2, 6 layers, 256 tokens", gpt2, "convert", 1.1, 0.65, inductor=True)
+        mlp = _star_relu_mlp()
     yield _case("StarReLU MLP, 2,048 rows", mlp, "convert", 1.3, 1, inductor=True)
-    yield _case("Llama, 3 layers of 512", llama, "backend", 0.95, 0.85, inductor=True)
     points, eager = torch.rand(4096, 2, device=device), Network(_inline_gaussian)
     models = {OURS: WAYS["backend"](copy.deepcopy(eager)), "eager": eager}
     steps = {who: training_step(model, points) for who, model in models.items()}

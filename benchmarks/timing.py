@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 
 import torch
 
+import memory
+
 Work = Callable[[], object]
 OURS = "myops"
 SECONDS_PER_TURN = 0.004
@@ -30,6 +32,7 @@ class Case:
     elements: int = 0
     forwards: dict[str, Work] = field(default_factory=dict)
     keeps: float | None = None
+    count_kept: Callable[[Work], int] | None = None  # If not by saved-tensor hooks.
     peak: int | tuple[str, float] | None = None
     setting: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
 
@@ -90,14 +93,15 @@ def peak_bytes(work: Work, device: torch.device) -> int:
         before = torch.cuda.memory_allocated()
         work()
         return torch.cuda.max_memory_allocated() - before
-    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
-        work()
-    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
-    held = peak = 0
-    for event in sorted(events, key=lambda event: event.start_ns()):
-        held += event.nbytes()
-        peak = max(peak, held)
-    return peak
+    return max(memory.history(work))
+
+
+def allocated_bytes(forward: Work, device: torch.device) -> int:
+    """What one call leaves allocated, its results included. Hooks would stop any recomputing."""
+    if device.type == "cuda":
+        before, _results = torch.cuda.memory_allocated(), forward()
+        return torch.cuda.memory_allocated() - before
+    return memory.history(forward)[-1]
 
 
 def kept_bytes(forward: Work) -> int:
@@ -135,5 +139,8 @@ def measure(case: Case, device: torch.device, seconds: float) -> Result:
             {name: statistics.median(times) for name, times in samples.items()},
             (low, high),
             {name: peak_bytes(work, device) for name, work in case.contenders.items()},
-            {name: kept_bytes(forward) for name, forward in case.forwards.items()},
+            {
+                name: (case.count_kept or kept_bytes)(forward)
+                for name, forward in case.forwards.items()
+            },
         )
