@@ -6,7 +6,7 @@ import torch
 
 
 def history(work):
-    """The bytes held beyond those before the call, after each change. The result lives to the end."""
+    """The bytes that the call holds, after each change. Its result lives to the end."""
     with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
         _result = work()
     events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]

@@ -194,7 +194,8 @@ def test_a_result_that_is_written_before_it_is_saved_is_kept(write, autocast):
     ours, found = myops.convert(copy.deepcopy(original)), []
     for model in (ours, original):
         with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
-            assert fused_nodes(result := model(x)) == (model is ours)
+            result = model(x)
+        assert fused_nodes(result) == (model is ours)
         found.append(torch.autograd.grad(result.sum(), model[1].weight))
     torch.testing.assert_close(*found, rtol=0.02, atol=0.1)
 

@@ -1,4 +1,4 @@
-"""Which modules `convert` sends through the backend. These rules decide nothing about what is right."""
+"""Which modules `convert` sends through the backend. No result depends on these rules."""
 
 import dis
 import inspect

@@ -60,7 +60,8 @@ class FusedCall:
         for index in recipe.copied if has_gradients else ():
             values[index] = _copy(values[index], index in recipe.large)
         arguments = [values[index] for index in recipe.arguments]
-        function, large = self._evaluate, self._large
+        function: recompute.Function = self._evaluate
+        large = self._large
         numbers = [0.0 if isinstance(x, Tensor) else x for x in arguments[1:]] if packed else []
         if packed and packed[0].dtype == recipe.dtype and all(abs(n) < 1e38 for n in numbers):
             is_copied = not set(recipe.copied).isdisjoint(recipe.arguments[:2])

@@ -28,7 +28,7 @@ _ANTI_ALIASED_STEPS = {
 _QWEN = "transformers.models.qwen2_5_omni.modeling_qwen2_5_omni"
 
 
-def _standing_in(module: Module, widens: bool = True) -> Module:
+def _standing_in(module: Any, widens: bool = True) -> Module:
     module._stands_in = converted.StandIn(widens)
     return module
 

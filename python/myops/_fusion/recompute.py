@@ -1,7 +1,7 @@
 """Has autograd compute a formula's result again, where it would have kept it.
 
-A result is *offered* when it is made. Later calls *sweep* the autograd graph behind their arguments,
-and put hooks on just the saved tensors that are such results.
+A result is *offered* when it is made. Later calls *sweep* the graph behind their arguments, and
+put hooks on just the saved tensors that are such results.
 """
 
 import threading
@@ -88,7 +88,7 @@ class _Earlier:
 
     def claim(self) -> Handle | None:
         recomputation = self.offer.claim()
-        return recomputation and Handle(recomputation, self.view)
+        return Handle(recomputation, self.view) if recomputation else None
 
 
 class _Offers(threading.local):
@@ -168,7 +168,7 @@ def _handle_of(slot: Any) -> Handle | None:
     if offer := _offer_viewed_by(tensor):
         recomputation = offer.claim()
         counter = saved.version_counter_of(tensor)
-        return recomputation and Handle(recomputation, view, Kept(counter, offer.version))
+        return Handle(recomputation, view, Kept(counter, offer.version)) if recomputation else None
     if not is_cast:
         return None
     cast = tensor if tensor._base is None else tensor._base
@@ -178,7 +178,7 @@ def _handle_of(slot: Any) -> Handle | None:
     if offer is None or offer.device != cast.device or tensor.dtype != cast.dtype:
         return None
     recomputation = offer.claim() if offer.is_intact() else None
-    return recomputation and Handle(recomputation, view, cast=(cast.stride(), cast.dtype))
+    return Handle(recomputation, view, cast=(cast.stride(), cast.dtype)) if recomputation else None
 
 
 def sweep(tensors: Iterable[Any]) -> None:
@@ -187,14 +187,7 @@ def sweep(tensors: Iterable[Any]) -> None:
         swept.clear()
         return
     oldest = next(iter(offers.values())).first_node
-
-    def is_new(number: int) -> bool:
-        if number <= oldest or number in swept:
-            return False
-        swept.add(number)
-        return True
-
-    for node in saved.nodes_behind(tensors, is_new):
+    for node in saved.nodes_behind(tensors, swept, oldest):
         for slot in saved.saved_by(node):
             if handle := _handle_of(slot):
                 slot.register_hooks(lambda _, handle=handle: handle, unpack)

@@ -25,7 +25,8 @@ def looks_along_axes(node: fx.Node) -> bool:
 
 def call(node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
     """On examples, with no autocast."""
-    args, kwargs = list(fx.map_arg(node.args, value_of)), dict(fx.map_arg(node.kwargs, value_of))
+    given: Any = fx.map_arg((node.args, node.kwargs), value_of)
+    args, kwargs = given
     if dtype := node.meta.get(AUTOCAST):
         args, kwargs = aten.map_tensors(
             lambda x: x.to(dtype) if x.is_floating_point() and x.dim() else x, (args, kwargs)

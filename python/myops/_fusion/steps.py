@@ -99,10 +99,14 @@ def drop_idle_casts(graph: fx.Graph) -> None:
     """Otherwise one tensor would be two of a formula's inputs."""
     for node in list(graph.nodes):
         source = node.args[0] if node.op == "call_method" and node.target in _CASTS else None
-        if isinstance(source, fx.Node) and dynamo.is_plain_tensor(dynamo.value_of(node)):
-            if dynamo.value_of(source) is dynamo.value_of(node):
-                node.replace_all_uses_with(source)
-                graph.erase_node(node)
+        value = dynamo.value_of(node)
+        if (
+            isinstance(source, fx.Node)
+            and dynamo.is_plain_tensor(value)
+            and dynamo.value_of(source) is value
+        ):
+            node.replace_all_uses_with(source)
+            graph.erase_node(node)
 
 
 def find_steps(graph: fx.Graph) -> Steps:
@@ -153,7 +157,7 @@ def _shapes_of(nodes: list[fx.Node], alone: set[fx.Node]) -> dict[fx.Node, Shape
             operand: Any = node.args[0]
             shapes[node] = shapes[operand] if operand in reduced else dynamo.shape_of(operand)
         elif _adds_axes(node):
-            shapes |= {node: shapes[source] for source in reduced}
+            shapes.update((node, shapes[source]) for source in reduced)
         else:
             shapes[node] = next((shapes[n] for n in reduced if dynamo.shape_of(n) == own), own)
     return shapes

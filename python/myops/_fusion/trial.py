@@ -86,8 +86,7 @@ def _facts_of(tensor: Tensor) -> object:
 
 
 def _nodes_that_save(result: Tensor) -> set[Any]:
-    seen: set[int] = set()
-    nodes = saved.nodes_behind([result], lambda number: not (number in seen or seen.add(number)))
+    nodes = saved.nodes_behind([result], set())
     return {n for n in nodes if any(slot.data is not None for slot in saved.saved_by(n))}
 
 

@@ -34,13 +34,16 @@ def saved_by(node: Any) -> list[Any]:
     return found
 
 
-def nodes_behind(tensors: Iterable[Any], admits: Callable[[int], bool]) -> list[Any]:
-    """It goes no further than nodes whose sequence numbers are admitted."""
+def nodes_behind(tensors: Iterable[Any], seen: set[int], oldest: int = -1) -> list[Any]:
+    """Those whose sequence numbers are above `oldest` and not in `seen`, which it adds them to."""
     found = []
     unvisited = [tensor.grad_fn for tensor in tensors if isinstance(tensor, Tensor)]
     while unvisited:
         node = unvisited.pop()
-        if node is not None and (edges := node.next_functions) and admits(node._sequence_nr()):
+        if node is None or (number := node._sequence_nr()) <= oldest or number in seen:
+            continue
+        if edges := node.next_functions:
+            seen.add(number)
             found.append(node)
             unvisited += [earlier for earlier, _ in edges]
     return found

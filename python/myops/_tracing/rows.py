@@ -101,7 +101,7 @@ class Grid:
         positions = placed.positions
         for axis in range(min(len(self.shape), positions.dim())):
             size = 1 if placed.reduced >> axis & 1 else self.shape[-1 - axis]
-            line = self.positions[(..., slice(size), *[0] * axis)].flatten()[:size]
+            line = self.positions.movedim(-1 - axis, 0).reshape(self.shape[-1 - axis], -1)[:size, 0]
             if positions.size(-1 - axis) != size or not bool(
                 (self._part(positions, axis) == line.view(-1, *[1] * axis)).all()
             ):
