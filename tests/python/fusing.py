@@ -47,7 +47,7 @@ def fused_nodes(result):
         if node is not None and node not in seen:
             seen.add(node)
             unvisited += [edge for edge, _ in node.next_functions]
-    return sum(node.name().startswith("Fused") for node in seen)
+    return sum(node.name().startswith(("Fused", "LayerNorm")) for node in seen)
 
 
 def outcome(function, inputs, parameters=(), order=2):

@@ -298,7 +298,11 @@ def test_a_model_is_freed():
 # Smaller models than the benchmarks', with the share of eager's memory that each may keep.
 TRANSFORMERS = {
     "llama": (lambda: zoo.llama(64), 0.65),
-    "lora": (lambda: zoo.with_lora(*zoo.llama(64)), 0.85),
+    "lora": (lambda: zoo.with_lora(*zoo.llama(64)), 0.75),
+    "grouped_heads": (
+        lambda: zoo._on_tokens(zoo._transformer("llama", 256, 3, num_key_value_heads=1), 128),
+        0.56,
+    ),
     "gpt2": (lambda: zoo.gpt2(64), 0.5),
     "bert": (lambda: zoo.bert(64), 0.7),
     "convnext_v2": (lambda: zoo.convnext_v2(8, 64), 0.55),

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 from torch import Tensor, fx
 
 from myops._fusion import grouping, recompute, replay
+from myops._fusion.attention import repeats_elements, share_masks
 from myops._fusion.fused_call import FusedCall
 from myops._fusion.halves import find_packing, is_worth_packing
+from myops._fusion.prebuilt import as_layer_norm
 from myops._fusion.recording import REFUSALS, record
 from myops._fusion.runs import AUTOCAST, Run
 from myops._fusion.steps import drop_idle_casts, find_steps
@@ -93,6 +95,11 @@ class FusedGraph:
 
     def _fuse(self, graph: fx.Graph) -> None:
         drop_idle_casts(graph)
+        share_masks(graph)
+        for node in list(filter(repeats_elements, graph.nodes)) if self.recomputes else ():
+            run = Run([node])
+            _replace(graph, run, _recomputed(run), run.sources)
+            self.recomputed += 1
         steps = find_steps(graph)
         verdicts: dict[str, _Fused | _Left] = {}
         for whole in grouping.find_runs(graph, steps):
@@ -126,6 +133,7 @@ class FusedGraph:
             is_layer_norm = names == ["layer_norm"]
             if not (run.has_gradients if is_layer_norm else recipe.operations > len(run.results)):
                 raise FormulaError(_ONE_PASS)
+            recipe = as_layer_norm(run, recipe) if is_layer_norm else recipe
             recipe, saves = try_out(run.piece(), recipe, may_keep_more=has_function)
             if [dynamo.value_of(n).dtype != recipe.dtype for n in run.results] != recipe.is_wide:
                 raise FormulaError("autocast changes a type")

@@ -72,7 +72,7 @@ def is_candidate(module: Module) -> bool:
         not any(isinstance(part, _FIXED) for part in parts)
         and all(_is_layer(part) or _is_simple(part) for part in parts)
         and type(module).forward is not Module.forward
-        and not isinstance(module, _CONTAINERS)
+        and not isinstance(module, (*_CONTAINERS, nn.Identity))
         and not type(module).__module__.startswith("myops.")
         and (not any(map(_is_layer, parts)) or _has_steps_between_layers(module))
     )

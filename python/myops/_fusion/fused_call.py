@@ -26,6 +26,7 @@ class Recipe:
     # For a result whose gradient does not reach every argument: the arguments that it does reach.
     reaches: dict[int, list[int]]
     operations: int  # How many passes over memory eager PyTorch makes.
+    numbers: Sequence[float] = ()  # They count as given, after the others.
     # Tensors that eager would not keep for backward, so their owner may overwrite them.
     copied: Sequence[int] = ()
     large: Sequence[int] = ()  # Those that have as many elements as a result.
@@ -35,7 +36,7 @@ class Recipe:
 class FusedCall:
     def __init__(self, recipe: Recipe, compile: bool = False, recomputes: bool = False) -> None:
         self.recipe, self._text = recipe, recipe.formula.text
-        formula = _compiled(recipe.formula) if compile else recipe.formula
+        formula = _compiled(recipe.formula) if compile and not recipe.numbers else recipe.formula
         self._evaluate = _C.make_evaluator(formula, recipe.dtype, recipe.is_wide)
         self._offers = recomputes and recipe.keeps_arguments
         self._large = [i for i, given in enumerate(recipe.arguments) if given in recipe.large]
@@ -44,6 +45,7 @@ class FusedCall:
         """The places of its two inputs among what it is given, if myops::packed could run it."""
         first, *others = self.recipe.arguments[: self.recipe.formula.inputs]
         is_plain = self.recipe.is_wide == [False] and not self.recipe.detached
+        is_plain = is_plain and self.recipe.formula.is_pointwise
         return (first, others[0]) if is_plain and len(others) == 1 else None
 
     def __call__(
@@ -53,7 +55,7 @@ class FusedCall:
 
         `packed` is a tensor that holds both inputs, and the options of myops::packed.
         """
-        recipe, values = self.recipe, list(given)
+        recipe, values = self.recipe, [*given, *self.recipe.numbers]
         has_gradients = torch.is_grad_enabled()
         for index in recipe.detached:
             values[index] = given[index].detach()

@@ -116,14 +116,15 @@ def offer(
     if saved.has_hooks() or all(result.grad_fn is None for result in results):
         return
     tensors = {i: x for i, x in enumerate(arguments) if isinstance(x, Tensor)}
-    small = [i for i in tensors if i not in large]
-    if sum(tensors[i].nbytes for i in small) >= results[0].nbytes:
+    small = {i: _unexpanded(x) for i, x in tensors.items() if i not in large or 0 in x.stride()}
+    if sum(x.nbytes for x in small.values()) >= results[0].nbytes:
         return
     held = list(arguments)
     for i, tensor in tensors.items():
         # An optimiser may step, or FSDP may free a parameter, before the result is wanted.
         if i in small:
-            held[i] = tensor.detach().clone()
+            copy = small[i].clone()
+            held[i] = copy if copy.shape == tensor.shape else copy.expand(tensor.shape)
         elif saved.is_of_parameter(tensor):
             return
         elif (earlier := _offer_viewed_by(tensor)) is None:
@@ -139,6 +140,11 @@ def offer(
             offers[address] = _Offer(function, held, index, result)
     while len(offers) > _MOST_OFFERS:
         del offers[next(iter(offers))]
+
+
+def _unexpanded(tensor: Tensor) -> Tensor:
+    strides, tensor = tensor.stride(), tensor.detach()
+    return tensor[tuple(slice(None if step else 1) for step in strides)] if 0 in strides else tensor
 
 
 def withdraw(tensor: Tensor) -> None:
