@@ -10,6 +10,7 @@ import torch.distributed as dist
 import myops
 from checks import assert_near, tensors_of
 from derivatives import defined
+from fusing import fused_nodes
 from row_table import FEW_ROWS, listed
 from table import BY_NAME, TABLE, Everything
 from test_laplacian import nested
@@ -28,6 +29,38 @@ def check_data_parallel(mesh):
         for parameter, reference in zip(wrapped.parameters(), expected, strict=True):
             sharded = hasattr(parameter.grad, "full_tensor")
             assert_near(parameter.grad.full_tensor() if sharded else parameter.grad, reference)
+
+
+def check_fused_models(mesh):
+    from torch.distributed.fsdp import fully_shard
+
+    def with_ddp(model):  # Such small buckets make Dynamo cut the graph.
+        return torch.nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1e-4)
+
+    def sharded(model):
+        for layer in model:
+            fully_shard(layer, mesh=mesh)
+        return fully_shard(model, mesh=mesh)
+
+    def layer():  # The next one saves its result, after FSDP has freed its parameters.
+        parts = torch.nn.Linear(600, 600), torch.nn.Softsign(), torch.nn.LayerNorm(600)
+        return torch.nn.Sequential(*parts)
+
+    model, x = torch.nn.Sequential(layer(), layer()).double(), torch.randn(2, 5, 600).double()
+    expected = torch.autograd.grad(model(x).sin().sum() / 2, list(model.parameters()))
+    for wrap in (
+        lambda m: torch.compile(with_ddp(m), backend="myops"),
+        lambda m: with_ddp(myops.convert(m)),
+        lambda m: myops.convert(with_ddp(m)),
+        lambda m: sharded(myops.convert(m)),
+    ):
+        wrapped = wrap(copy.deepcopy(model))
+        result = wrapped(x[dist.get_rank()])
+        assert fused_nodes(result) >= 2
+        result.sin().sum().backward()
+        for parameter, reference in zip(wrapped.parameters(), expected, strict=True):
+            is_sharded = hasattr(parameter.grad, "full_tensor")
+            assert_near(parameter.grad.full_tensor() if is_sharded else parameter.grad, reference)
 
 
 def check_laplacian_under_ddp(_mesh):
@@ -188,7 +221,16 @@ def worker(rank, rendezvous, shape, checks):
 @pytest.mark.parametrize(
     ("shape", "checks"),
     [
-        ((2,), [check_data_parallel, check_laplacian_under_ddp, check_dtensor, check_sharded_rows]),
+        (
+            (2,),
+            [
+                check_data_parallel,
+                check_fused_models,
+                check_laplacian_under_ddp,
+                check_dtensor,
+                check_sharded_rows,
+            ],
+        ),
         ((2, 2), [check_against_built_ins]),
     ],
     ids=["two", "four"],

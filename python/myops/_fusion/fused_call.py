@@ -55,7 +55,8 @@ class FusedCall:
 
         `packed` is a tensor that holds both inputs, and the options of myops::packed.
         """
-        recipe, values = self.recipe, [*given, *self.recipe.numbers]
+        recipe = self.recipe
+        values: list[Any] = [*given, *recipe.numbers]
         has_gradients = torch.is_grad_enabled()
         for index in recipe.detached:
             values[index] = given[index].detach()
