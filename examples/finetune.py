@@ -38,7 +38,7 @@ def memory_of_a_step(model: Any, batch: dict[str, Any]) -> tuple[float, float]:
 def finetune(options: argparse.Namespace, texts: list[Any], convert: bool, checkpoint: bool) -> Any:
     transformers.set_seed(0)
     model = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
-    lora = peft.LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear", lora_dropout=0.05)
+    lora = peft.LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear")
     model = peft.get_peft_model(model, lora)
     if convert:
         myops.convert(model)
@@ -49,7 +49,7 @@ def finetune(options: argparse.Namespace, texts: list[Any], convert: bool, check
             max_steps=options.steps,
             per_device_train_batch_size=1,
             learning_rate=1e-3,
-            gradient_checkpointing=checkpoint,
+            activation_checkpointing=checkpoint,
             logging_steps=1,
             save_strategy="no",
             dataloader_pin_memory=False,

@@ -63,7 +63,7 @@ launch_on_host(sanitized_test ${sanitizers})
 set_tests_properties(sanitized_test PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
 
 # The parser reads users' files. This has its own copy of it, and of all that a graph then meets.
-set(graph_sources formula/axes formula/derivative formula/factor formula/graph formula/laplacian
+set(graph_sources formula/axes formula/derivative formula/factor formula/graph formula/taylor
     formula/lineage formula/lower formula/repair formula/source formula/stages formula/text
     pointwise/evaluator/schedule)
 list(TRANSFORM graph_sources REPLACE ".+" "${PROJECT_SOURCE_DIR}/csrc/\\0.cpp")

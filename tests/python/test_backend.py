@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 import myops
 import zoo
-from fusing import assert_same_model, assert_same_outcome, fused_nodes
+from fusing import assert_same_model, assert_same_outcome, fused_nodes, module_of
 from published import PUBLISHED, MemoryEfficientSwish, TruncatedExp
 
 
@@ -108,6 +108,12 @@ CASES = {
     "no_keepdim": (lambda x, y: (x - x.mean(-1)).sin() * y, [SQUARE] * 2, 1),
     "mean_is_used": (lambda x, y: ((x - (m := (x * y).mean(-1, True))).sin(), m), [SQUARE] * 2, 1),
     "batch_of_one": (lambda x, w: (x - x.sum((0, 1), True)).sin() * w, [(1, 4, 4), ROW], 1),
+    "mean_of_one": (lambda a, b: ((a * b).sin()).mean(0, True), [(1, 4)] * 2, 1),
+    "repeated_slice": (
+        lambda x, w: F.linear(x[:, :4].expand(3, 8, 4).reshape(3, 32), w).sin() * 2,
+        [(8, 8), (2, 32)],
+        1,
+    ),
     "rotary": (rotary, [SQUARE, ROW], 1),
     "two_results": (two_results, [SQUARE] * 2, 1),
     "transposed": (lambda x, y: (x.t() * y).sin().t().mul(x).cos(), [SQUARE] * 2, None),
@@ -248,6 +254,22 @@ def test_a_checkpoint_is_fused_and_replays_its_random_numbers(reentrant):
     ours, inputs = compiled(function, fullgraph=True), doubles(SQUARE)
     assert_same_outcome(ours, block, inputs)
     assert count_fused(ours, inputs) == 1
+
+
+def test_batch_norm_in_a_checkpoint():
+    def forward(self, x):
+        return torch.utils.checkpoint.checkpoint(self.block, x, use_reentrant=False)
+
+    block = torch.nn.Sequential(torch.nn.BatchNorm1d(4), torch.nn.Softsign()).double()
+    original, inputs = module_of(forward, block=block), doubles(SQUARE)
+    assert_same_outcome(ours := compiled(copy.deepcopy(original)), original, inputs, order=1)
+    assert count_fused(ours, inputs) == 1
+
+
+def test_a_result_may_be_resized():
+    result = compiled(lambda x: x * x.sigmoid())(torch.randn(4, requires_grad=True))
+    assert fused_nodes(result) == 1
+    assert not result.detach().resize_(100).zero_().any()
 
 
 def test_sums_are_parted_from_a_gate():

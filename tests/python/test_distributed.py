@@ -31,11 +31,16 @@ def check_data_parallel(mesh):
             assert_near(parameter.grad.full_tensor() if sharded else parameter.grad, reference)
 
 
+class Stack(torch.nn.Sequential):
+    def forward(self, x):  # Under DDP, Dynamo does not look into torch's own.
+        return self[1](self[0](x))
+
+
 def check_fused_models(mesh):
     from torch.distributed.fsdp import fully_shard
 
-    def with_ddp(model):  # Such small buckets make Dynamo cut the graph.
-        return torch.nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1e-4)
+    def with_ddp(model):  # Buckets smaller than a layer make Dynamo cut the graph.
+        return torch.nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1)
 
     def sharded(model):
         for layer in model:
@@ -46,7 +51,7 @@ def check_fused_models(mesh):
         parts = torch.nn.Linear(600, 600), torch.nn.Softsign(), torch.nn.LayerNorm(600)
         return torch.nn.Sequential(*parts)
 
-    model, x = torch.nn.Sequential(layer(), layer()).double(), torch.randn(2, 5, 600).double()
+    model, x = Stack(layer(), layer()).double(), torch.randn(2, 5, 600).double()
     expected = torch.autograd.grad(model(x).sin().sum() / 2, list(model.parameters()))
     for wrap in (
         lambda m: torch.compile(with_ddp(m), backend="myops"),

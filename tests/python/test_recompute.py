@@ -286,6 +286,39 @@ def test_memory_that_numpy_shares_stays_shared():
     torch.testing.assert_close(torch.autograd.grad(result.sum(), module.weight)[0], expected)
 
 
+def test_compiled_autograd():
+    original, x = model_of("gated"), torch.randn(ROWS, WIDTH)
+    loss = (ours := myops.convert(copy.deepcopy(original)))(x).sum()
+    assert fused_nodes(loss) == 2
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        loss.backward()
+    expected = torch.autograd.grad(original(x).sum(), list(original.parameters()))
+    torch.testing.assert_close(
+        [p.grad for p in ours.parameters()], list(expected), rtol=1e-4, atol=1e-4
+    )
+
+
+def test_a_hook_may_be_removed_before_a_checkpoint_is_replayed():
+    original, x = model_of("gated"), torch.randn(ROWS, WIDTH)
+    ours = myops.convert(copy.deepcopy(original))
+    with ours[2].up.register_forward_hook(lambda *_: None):
+        loss = torch.utils.checkpoint.checkpoint(ours, x, use_reentrant=False).sum()
+    assert fused_nodes(loss) == 1
+    found = [
+        torch.autograd.grad(y, m[0].weight)
+        for y, m in ((loss, ours), (original(x).sum(), original))
+    ]
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
+
+
+def test_a_model_that_passes_its_own_class_to_super():
+    class Model(nn.Sequential):
+        def forward(self, x):
+            return super(self.__class__, self).forward(x)
+
+    assert fused_nodes(myops.convert(Model(nn.LayerNorm(4)))(torch.randn(3, 4))) == 1
+
+
 def test_a_model_is_freed():
     model = myops.convert(model_of("gated"), verbose=True)
     assert fused_nodes(model(torch.randn(ROWS, WIDTH))) == 2

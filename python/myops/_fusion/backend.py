@@ -48,12 +48,12 @@ def compile_graph(
     own = [bool(given.pop("compile", False)), bool(given.pop("recompute", True))]
     if given and (unknown := {k.replace("-", "_") for k in given} - dynamo.inductors_options()):
         raise ValueError(f"myops: the backend has no option {unknown.pop()!r}")
-    graph = FusedGraph(module, *own)
+    graph, goes_on = FusedGraph(module, *own), dynamo.ends_in_a_break(module)
     graph.route = graph.route._replace(is_whole_model=True)
 
     def forward(*arguments: Any) -> Any:
         outputs = graph(*arguments)
-        recompute.finish(outputs, goes_on=True)
+        recompute.finish(outputs, goes_on)
         return outputs
 
     return forward
@@ -81,6 +81,7 @@ class FusedGraph:
         original = copy.deepcopy(module.graph)
         self._original = functools.cache(lambda: fx.GraphModule(module, original).forward)
         self._fuse(module.graph)
+        module.graph.lint()
         module.recompile()
         self._forward = module.forward
         runs = tuple(sorted(names for names, _ in self.fused))
@@ -103,12 +104,9 @@ class FusedGraph:
         steps = find_steps(graph)
         verdicts: dict[str, _Fused | _Left] = {}
         for whole in grouping.find_runs(graph, steps):
-            end = whole[-1].next
-            pending = grouping.without_sums(whole, steps)[::-1]
+            pending = _in_order(grouping.without_sums(whole, steps), whole)
             while pending:
                 run = Run(pending.pop())
-                for node in run.nodes:
-                    end.prepend(node)
                 if (key := run.key()) not in verdicts:
                     verdicts[key] = self._judge(run)
                 verdict = verdicts[key]
@@ -121,7 +119,7 @@ class FusedGraph:
                     self.obstacles.append(verdict.reason)
                     may_cut = verdict.was_traced or not run.reduces
                     split = grouping.cut if may_cut else grouping.around_reductions
-                    pending += split(run.nodes, steps)[::-1]
+                    pending += _in_order(split(run.nodes, steps), run.nodes)
 
     def _judge(self, run: Run) -> _Fused | _Left:
         names = [dynamo.name_of(node) for node in run.nodes]
@@ -160,6 +158,14 @@ class FusedGraph:
         _LOG.debug("myops fuses %s", run.nodes)
         self.fused.append((tuple(dynamo.name_of(node) for node in run.nodes), verdict.saves))
         _replace(graph, run, fused, (found[0] if found else None, *run.sources))
+
+
+def _in_order(parts: list[list[fx.Node]], whole: list[fx.Node]) -> list[list[fx.Node]]:
+    """Moves the parts to where the run ends. It returns a stack, with the first part on top."""
+    nodes, end = [node for part in parts for node in part], whole[-1].next
+    for node in nodes if len(nodes) == len(whole) else ():  # Otherwise they kept their order.
+        end.prepend(node)
+    return parts[::-1]
 
 
 def _can_recompute(run: Run) -> bool:

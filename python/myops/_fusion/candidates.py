@@ -66,6 +66,25 @@ def _has_steps_between_layers(module: Module) -> bool:
     return any(name in word for word in words for name in _NAMES_OF_STEPS)
 
 
+def _names_its_own_class(cls: type) -> bool:
+    """`super(type(self), self)` would never end in a subclass."""
+    methods = (
+        m
+        for c in cls.__mro__
+        if c is not Module
+        for name, m in vars(c).items()
+        if name != "__init__"
+    )
+    codes = [
+        m.__code__ for m in methods if inspect.isfunction(m) and "super" in m.__code__.co_names
+    ]
+    loads = (
+        [i.argval for i in dis.get_instructions(c) if i.opname.startswith("LOAD")] for c in codes
+    )
+    triples = (triple for own in loads for triple in zip(own, own[1:], own[2:], strict=False))
+    return any(t in (("super", "type", "self"), ("super", "self", "__class__")) for t in triples)
+
+
 def is_candidate(module: Module) -> bool:
     parts = list(module.modules())
     return (
@@ -83,6 +102,8 @@ def obstacle_of(module: Module, original: type[Module], recompute: bool) -> str:
     forward = inspect.getattr_static(original, "forward")
     if "forward" in vars(module) or not inspect.isfunction(forward):
         return "its forward method has been replaced"
+    if _names_its_own_class(original):
+        return "it passes its own class to super()"
     if any(map(nn.utils.parametrize.is_parametrized, module.modules())):
         return "it is parametrized"
     gains = _TORCHS_FORMULAS + _TORCHS_SINGLE_PASSES * recompute
@@ -105,7 +126,12 @@ def outermost(module: Module) -> Iterator[Module]:
     is_special = nn.utils.parametrize.is_parametrized(module) or hasattr(module, "cls_to_become")
     if isinstance(module, _FIXED):
         return
-    if is_wrapper or is_special or type(module).forward is Module.forward:
+    if (
+        is_wrapper
+        or is_special
+        or type(module).forward is Module.forward
+        or _names_its_own_class(type(module))
+    ):
         for child in module.children():
             yield from outermost(child)
     else:

@@ -12,7 +12,7 @@ import torch
 from torch import fx
 from torch.nn import Module
 
-from myops._fusion import reports
+from myops._fusion import replay, reports
 from myops._torch import modes
 
 _CONSTANTS = (int, float, str, type(None), torch.dtype, torch.Size)
@@ -64,9 +64,11 @@ def _kind_of_call(module: Module, values: Sequence[Any]) -> tuple[Any, ...] | st
         return "the call is small, and records no gradient"
     facts: list[Any] = [has_gradients, modes.is_autocast_on(), modes.has_function_modes()]
     facts += [(t.dtype, t.device, t.dim(), t.requires_grad, t.numel() > 1) for t in tensors]
-    for part in module.modules() if module._modules else (module,):
-        if part is not module and modes.must_be_called(part):  # Dynamo misses a later hook.
-            return "one of its parts has a hook"
+    parts = list(module.modules()) if module._modules else [module]
+    # Dynamo misses a later hook.
+    if parts[1:] and replay.has_hooked_parts(module, any(map(modes.must_be_called, parts[1:]))):
+        return "one of its parts has a hook"
+    for part in parts:
         for tensor in (*part._parameters.values(), *part._buffers.values()):
             if tensor is not None and not modes.is_plain(tensor):
                 return "it holds a tensor that is not a plain one"

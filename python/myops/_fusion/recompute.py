@@ -17,6 +17,7 @@ from myops._fusion.recomputed import Handle, Kept, Recomputation, unpack, view_o
 from myops._torch import modes, saved
 
 _MOST_OFFERS = 64
+_MOST_SWEPT = 1 << 14
 _LONGEST_CHAIN = 2  # Of results that are computed from recomputed results.
 _CASTS = "myops.recompute"
 
@@ -62,7 +63,9 @@ class _Offer:
         arguments = [a.claim() if type(a) in (_Weak, _Earlier) else a for a in self.arguments]
         if any(a is None for a in arguments):
             return None
-        self._claimed = weakref.ref(made := Recomputation(self.function, arguments, self.index))
+        self._claimed = weakref.ref(
+            made := Recomputation(self.function, arguments, self.index, self.view)
+        )
         return made
 
 
@@ -135,7 +138,7 @@ def offer(
             return
     offers = _OFFERS.by_address
     for index, result in enumerate(results):
-        if result.grad_fn is not None:
+        if result.grad_fn is not None and result.storage_offset() == 0:
             offers.pop(address := saved.address_of(result.untyped_storage()), None)
             offers[address] = _Offer(function, held, index, result)
     while len(offers) > _MOST_OFFERS:
@@ -154,7 +157,9 @@ def withdraw(tensor: Tensor) -> None:
 
 def call(function: Callable[..., Tensor], *arguments: Any) -> Tensor:
     """For one operator that keeps its arguments. It needs no trace."""
-    if torch.compiler.is_compiling() or not (torch.is_grad_enabled() and modes.is_ordinary_call()):
+    if torch.compiler.is_dynamo_compiling() or not (
+        torch.is_grad_enabled() and modes.is_ordinary_call()
+    ):
         return function(*arguments)
     sweep(arguments)
     result = function(*arguments)
@@ -190,9 +195,10 @@ def _handle_of(slot: Any) -> Handle | None:
 def sweep(tensors: Iterable[Any]) -> None:
     offers, swept = _OFFERS.by_address, _OFFERS.swept
     if not offers:
-        swept.clear()
         return
     oldest = next(iter(offers.values())).first_node
+    if len(swept) > _MOST_SWEPT:  # Seeing a node again costs only time.
+        swept.clear()
     for node in saved.nodes_behind(tensors, swept, oldest):
         for slot in saved.saved_by(node):
             if handle := _handle_of(slot):

@@ -29,7 +29,10 @@ class Kept(NamedTuple):
 class Recomputation:
     """All that saved one result share it, so a backward pass computes the result once."""
 
-    def __init__(self, function: Callable[..., Any], arguments: list[Any], index: int) -> None:
+    def __init__(
+        self, function: Callable[..., Any], arguments: list[Any], index: int, view: tuple[Any, ...]
+    ) -> None:
+        self._view = view  # The result's.
         self._function, self._arguments, self._index = function, arguments, index
         self.readers = 0
         self._cached: Tensor | None = None
@@ -55,6 +58,8 @@ class Recomputation:
         with torch.no_grad(), modes.without_autocast():
             results = self._function(*arguments)
         result: Tensor = results if isinstance(results, Tensor) else results[self._index]
+        if view_of(result) != self._view:  # A copied argument may lie otherwise in memory.
+            return result.new_empty_strided(*self._view[:2]).copy_(result)
         return result
 
 
@@ -82,6 +87,9 @@ class Handle:
 
 
 def unpack(handle: Handle) -> Tensor:
+    if torch.compiler.is_dynamo_compiling():  # Compiled autograd.
+        uncompiled: Callable[[Handle], Tensor] = torch.compiler.disable(unpack)
+        return uncompiled(handle)
     if handle.counter is not None:
         handle.counter.checked()
     result = handle.recomputation.read()

@@ -55,6 +55,17 @@ def _differs() -> CheckpointError:
     )
 
 
+def has_hooked_parts(module: object, has_now: bool) -> bool:
+    """A hook that has caught an activation is often removed before the backward pass."""
+    checkpoint = checkpoints.innermost()
+    if checkpoint is None or checkpoint.frame is None:
+        return has_now
+    hooked: set[int] = vars(checkpoint.frame).setdefault("myops_hooked", set())
+    if has_now and not checkpoint.is_replay:
+        hooked.add(id(module))
+    return has_now or id(module) in hooked
+
+
 def may_fuse(route: Route) -> bool:
     if not modes.is_ordinary_call():
         return False

@@ -28,7 +28,7 @@ class _Unannounced(Module):
 
 def _forward_of(conversion: Conversion) -> Any:
     # TorchScript compiles the original's source, but looks its names up from here.
-    _myops_class, _myops_is_compiling = conversion.original, torch.compiler.is_compiling
+    _myops_class, _myops_is_compiling = conversion.original, torch.compiler.is_dynamo_compiling
     _myops_run = functools.partial(capture.run, conversion)
 
     def forward(self: Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -60,7 +60,7 @@ def converted_class(conversion: Conversion) -> type[Module]:
 
     def _call_impl(self: Module, /, *args: Any, **kwargs: Any) -> Any:
         result = original._call_impl(self, *args, **kwargs)
-        if not torch.compiler.is_compiling():
+        if not torch.compiler.is_dynamo_compiling():
             recompute.finish(result)
         return result
 

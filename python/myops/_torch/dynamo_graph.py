@@ -95,8 +95,25 @@ def _make_checkpoint(node: fx.Node, body: Callable[..., Any], context_fn: Any) -
     options: dict[str, Any] = {**node.kwargs, "use_reentrant": False}
     options |= {"context_fn": context_fn} if context_fn else {}
 
+    # Eager does not save a module's own tensors here, and batch norm writes to some.
+    own = [
+        i
+        for i, x in enumerate(node.args[1:])
+        if isinstance(x, fx.Node)
+        and x.op == "placeholder"
+        and is_tensor(x)
+        and re.search("_(buffers|parameters)_", x.name)
+    ]
+
     def checkpointed(*arguments: Any) -> Any:
-        return checkpoint(body, *arguments, **options)
+        held = {i: arguments[i] for i in own}
+        # An empty tensor tells whose random state to keep.
+        given = [
+            torch.empty(0, device=x.device) if i in held else x for i, x in enumerate(arguments)
+        ]
+        return checkpoint(
+            lambda *xs: body(*(held.get(i, x) for i, x in enumerate(xs))), *given, **options
+        )
 
     node.target, node.args, node.kwargs = checkpointed, node.args[1:], {}
 
@@ -155,6 +172,10 @@ def refuse_double_backward() -> None:
             "myops: torch.compile cannot differentiate a torch.autograd.Function's backward that "
             "turns gradients off or on. Use detach() there, or torch.compiler.disable its caller"
         )
+
+
+def ends_in_a_break(module: Any) -> bool:
+    return bool(getattr(getattr(module, "compile_subgraph_reason", None), "graph_break", False))
 
 
 def inductors_options() -> set[str]:

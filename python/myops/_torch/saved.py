@@ -1,5 +1,6 @@
 """The tensors that autograd has saved, and memory that is copied on write."""
 
+import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterable
@@ -98,8 +99,8 @@ def is_of_parameter(tensor: Tensor) -> bool:
 def snapshot(tensor: Tensor) -> Tensor:
     """A clone. Where that is safe, it shares the memory until one of the two is written."""
     storage = tensor.untyped_storage()
-    # Others know these by their address, which a write would move. NumPy's are not resizable.
-    if not storage.resizable() or is_of_parameter(tensor) or tensor.is_inference():
+    # Others may know these by their address, which a write would move. NumPy's are not resizable.
+    if not (tensor.requires_grad and storage.resizable()) or is_of_parameter(tensor):
         return tensor.clone()
     if tensor.is_cuda:
         # The copy would go on the default stream, and a hook's record_stream would be ignored.
@@ -109,5 +110,7 @@ def snapshot(tensor: Tensor) -> Tensor:
         )
     else:
         is_safe = not storage.is_shared()
-    with _CLONING:
-        return torch._lazy_clone(tensor) if is_safe else tensor.clone()
+    with _CLONING, contextlib.suppress(RuntimeError):  # Pinned memory cannot be shared so.
+        if is_safe:
+            return torch._lazy_clone(tensor)
+    return tensor.clone()
