@@ -239,6 +239,13 @@ def test_a_large_model_stays_within_dynamos_limit(caplog, monkeypatch):
     assert "recompile_limit" not in caplog.text
 
 
+def test_a_reset_of_dynamo_starts_the_count_again():
+    module = myops.convert(module_of(lambda _, x: swish(x)))
+    for _ in range(torch._dynamo.config.recompile_limit + 1):
+        torch.compiler.reset()
+        assert fused_nodes(module(learned(4))) == 1
+
+
 def test_a_module_that_only_counts_its_calls_goes_on_past_dynamos_limit():
     class Tap(nn.Module):
         def forward(self, x):

@@ -88,7 +88,7 @@ def _names_its_own_class(cls: type) -> bool:
 def is_candidate(module: Module) -> bool:
     parts = list(module.modules())
     return (
-        not any(isinstance(part, _FIXED) for part in parts)
+        not any(isinstance(part, _FIXED) or "Experts" in type(part).__name__ for part in parts)
         and all(_is_layer(part) or _is_simple(part) for part in parts)
         and type(module).forward is not Module.forward
         and not isinstance(module, (*_CONTAINERS, nn.Identity))

@@ -56,7 +56,8 @@ def _kind_of_call(module: Module, values: Sequence[Any]) -> tuple[Any, ...] | st
     """
     if not modes.is_ordinary_call():
         return "a mode, a transform or a tracer is active"
-    tensors = [value for value in values if not isinstance(value, _CONSTANTS)]
+    flat = [x for value in values for x in (value if type(value) is tuple else (value,))]
+    tensors = [value for value in flat if not isinstance(value, _CONSTANTS)]
     if not all(map(modes.is_plain, tensors)):
         return "an argument is neither a plain tensor nor a constant"
     has_gradients = torch.is_grad_enabled()
@@ -86,11 +87,15 @@ class _Capture:
         # Dynamo keeps its graphs by code object, and what it has seen vary by that object's name.
         code = forward.__code__.replace(co_name=f"forward_{next(_serial_numbers)}")
         self.original = types.FunctionType(code, globals(), closure=forward.__closure__)
-        self.call = torch.compile(self.original, backend=self._fuse, fullgraph=True)
-        self.conversion, self.graphs = conversion, 0
+        self.call = self._compiled = torch.compile(
+            self.original, backend=self._fuse, fullgraph=True
+        )
+        self.conversion, self.is_full = conversion, False
         self.outcome = "left", "Dynamo has captured nothing"
 
     def __call__(self, module: Module, args: Any, kwargs: Any) -> Any:
+        if self.is_full and not self._graphs():  # After torch.compiler.reset().
+            self.call, self.is_full = self._compiled, False
         errors = torch._dynamo.exc  # These come before anything runs.
         try:
             return (self.call if modes.may_capture() else self._replayer())(module, args, kwargs)
@@ -106,15 +111,18 @@ class _Capture:
         from myops._fusion import backend  # It imports much of the compiler.
 
         fused = backend.compile_module(graph, self.conversion.compile, self.conversion.recompute)
-        self.graphs += 1
         self.outcome = ("fused", "") if fused.fused else ("took", "its result need not be kept")
-        if self.graphs >= torch._dynamo.config.recompile_limit - 1:
-            self.call = self._replayer()
+        if self._graphs() + 1 >= torch._dynamo.config.recompile_limit - 1:
+            self.call, self.is_full = torch._dynamo.run(self.original), True
+            self.outcome = "took", "it has been captured so often that new kinds of call are not"
         return fused.__call__
+
+    def _graphs(self) -> int:
+        return len(torch._dynamo.eval_frame._debug_get_cache_entry_list(self.original.__code__))
 
     def _replayer(self) -> Callable[..., Any]:
         """Captures nothing more. The graphs that it has go on serving."""
-        return torch._dynamo.run(self.original) if self.graphs else self.original
+        return torch._dynamo.run(self.original) if self._graphs() else self.original
 
 
 _capture_of = functools.lru_cache(_KEPT_CAPTURES)(_Capture)
