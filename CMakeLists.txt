@@ -62,7 +62,7 @@ add_group(graph
   formula/derivative.cpp
   formula/factor.cpp
   formula/graph.cpp
-  formula/laplacian.cpp
+  formula/taylor.cpp
   formula/lineage.cpp
   formula/lower.cpp
   formula/repair.cpp
@@ -114,7 +114,7 @@ add_group(layers
   layers/activated_linear/layer.cpp
   layers/anti_aliased/layer.cpp
   layers/autograd.cpp
-  layers/laplacian/layer.cpp
+  layers/taylor/layer.cpp
   layers/layer.cpp
   layers/library.cpp
   layers/packed/layer.cpp)

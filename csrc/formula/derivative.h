@@ -15,12 +15,6 @@ MYOPS_API Graph backward_graph(const Graph& graph, Arguments arguments, std::spa
 // Forward mode: each result's tangent. It takes one more factor for each argument in `seeded`.
 MYOPS_API Graph forward_graph(const Graph& graph, Arguments arguments, std::span<const int> seeded);
 
-// The value, its derivative along each of `directions`, and the sum of its second derivatives along
-// them. For each argument in `carried` it takes those derivatives and that sum as factors; and
-// then, if the sum `is_weighted`, a weight for each direction.
-MYOPS_API Graph laplacian_graph(const Graph& graph, Arguments arguments,
-                                std::span<const int> carried, int directions, bool is_weighted);
-
 // Each result's derivative in one argument. It takes no factor.
 MYOPS_API Graph partial_graph(const Graph& graph, int argument);
 

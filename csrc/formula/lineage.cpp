@@ -1,6 +1,7 @@
 #include <myops/formula/axes.h>
 #include <myops/formula/errors.h>
 #include <myops/formula/lineage.h>
+#include <myops/formula/taylor.h>
 
 #include <algorithm>
 #include <charconv>
@@ -17,11 +18,11 @@ bool rises_below(const std::vector<int>& positions, int end) {
 
 // How many factors the derivation adds, or -1 if it does not fit.
 int factors_added(const DerivedGraph& parent, const Derivation& derivation) {
-  const auto& [kind, positions, results, directions, weights] = derivation;
+  const auto& [kind, positions, results] = derivation;
   const auto count = static_cast<int>(positions.size());
   const auto if_fits = [](bool fits, int factors) { return fits ? factors : -1; };
   const bool is_one_value = parent.is_value() && parent.result_count() == 1;
-  if (kind != Kind::backward && !results.empty()) return -1;
+  if (kind != Kind::backward && kind != Kind::taylor && !results.empty()) return -1;
   if (parent.axes != 0 && kind != Kind::backward && kind != Kind::forward) return -1;
   switch (kind) {
     case Kind::backward:
@@ -36,16 +37,17 @@ int factors_added(const DerivedGraph& parent, const Derivation& derivation) {
       return if_fits(count == 0 && !parent.lineage.ends_with('s'), 1);
     case Kind::chain:
       return if_fits(count == 0 && is_one_value, 0);
-    case Kind::laplacian:
-      if (directions < 0 || directions > kMaxRoutineArguments) return -1;
-      if (!is_one_value || !rises_below(positions, parent.arguments.arity)) return -1;
-      return weights == 0 || weights == directions ? count * (directions + 1) + weights : -1;
+    case Kind::taylor: {
+      const std::optional<TaylorRows> wanted = TaylorRows::read(results);
+      if (!wanted || !is_one_value || !rises_below(positions, parent.arguments.arity)) return -1;
+      return count * static_cast<int>(wanted->rows.size()) + wanted->weights;
+    }
   }
   return -1;
 }
 
 Graph derived_graph(const DerivedGraph& parent, const Derivation& derivation) {
-  const auto& [kind, positions, results, directions, weights] = derivation;
+  const auto& [kind, positions, results] = derivation;
   switch (kind) {
     case Kind::backward:
       return backward_graph(parent.graph, parent.arguments, positions, results);
@@ -57,8 +59,9 @@ Graph derived_graph(const DerivedGraph& parent, const Derivation& derivation) {
       return scaled_graph(parent.graph, parent.arguments);
     case Kind::chain:
       return chained_graph(parent.graph);
-    case Kind::laplacian:
-      return laplacian_graph(parent.graph, parent.arguments, positions, directions, weights > 0);
+    case Kind::taylor:
+      return taylor_graph(parent.graph, parent.arguments, positions,
+                          TaylorRows::read(results).value_or(TaylorRows{}));
   }
   fail("myops: there is no such derivation");
 }
@@ -83,9 +86,8 @@ std::string joined(const std::vector<int>& numbers) {
 }  // namespace
 
 std::string to_text(const Derivation& derivation) {
-  const auto& [kind, positions, results, directions, weights] = derivation;
-  const std::string more =
-      joined(kind == Kind::laplacian ? std::vector{directions, weights} : results);
+  const auto& [kind, positions, results] = derivation;
+  const std::string more = joined(results);
   return static_cast<char>(kind) + joined(positions) + (more.empty() ? "" : ":") + more;
 }
 
@@ -94,12 +96,12 @@ Derivation take_derivation(std::string_view& lineage) {
   Derivation derivation{static_cast<Kind>(text.empty() ? '?' : text.front())};
   text.remove_prefix(text.empty() ? 0 : 1);
   derivation.arguments = read_numbers(take_until(text, ':'));
-  const std::vector<int> more = read_numbers(text);
-  if (derivation.kind != Kind::laplacian) {
-    derivation.results = more;
-  } else {
-    derivation.directions = more.size() == 2 ? more[0] : -1;
-    derivation.weights = more.size() == 2 ? more[1] : -1;
+  derivation.results = read_numbers(text);
+  // Version 2 wrote a Laplacian's rows as its directions and its weights.
+  const std::vector<int> more = derivation.results;
+  if (static_cast<char>(derivation.kind) == 'l' && more.size() == 2 && more[0] >= 0 &&
+      more[0] <= kMaxRoutineArguments && (more[1] == 0 || more[1] == more[0])) {
+    return {Kind::taylor, derivation.arguments, TaylorRows::of_laplacian(more[0], more[1] > 0)};
   }
   return derivation;
 }

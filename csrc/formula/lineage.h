@@ -12,7 +12,7 @@ namespace myops::formula {
 inline constexpr int kMaxOrder = 32;
 inline constexpr int kMaxRoutineArguments = 4096;
 
-// How a routine comes from its parent. derivative.h says what each kind computes.
+// How a routine comes from its parent. derivative.h and taylor.h say what each computes.
 struct Derivation {
   enum class Kind : char {
     backward = 'b',
@@ -20,15 +20,13 @@ struct Derivation {
     partial = 'p',
     scale = 's',
     chain = 'c',
-    laplacian = 'l'
+    taylor = 't'
   };
 
   Kind kind;
   std::vector<int> arguments =
       {};  // Those wanted, seeded or carried, or the one to differentiate in.
-  std::vector<int> results = {};  // Those whose gradients are given.
-  int directions = 0;             // Of a Laplacian.
-  int weights = 0;                // None, or one for each direction.
+  std::vector<int> results = {};  // Those whose gradients are given, or what TaylorRows reads.
 
   auto operator<=>(const Derivation& other) const = default;
 };

@@ -15,12 +15,12 @@
 #include <myops/formula/derivative.cpp>
 #include <myops/formula/factor.cpp>
 #include <myops/formula/graph.cpp>
-#include <myops/formula/laplacian.cpp>
 #include <myops/formula/lineage.cpp>
 #include <myops/formula/lower.cpp>
 #include <myops/formula/repair.cpp>
 #include <myops/formula/source.cpp>
 #include <myops/formula/stages.cpp>
+#include <myops/formula/taylor.cpp>
 #include <myops/formula/text.cpp>
 #include <myops/generator/loops.cpp>
 

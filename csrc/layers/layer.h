@@ -66,7 +66,7 @@ struct Layer {
 pointwise::Pass backward_of(pointwise::Pass pass, at::TensorList gradients,
                             pointwise::Tensors& into);
 
-extern const Layer kActivatedLinear, kAntiAliased, kLaplacianRows, kPacked;
+extern const Layer kActivatedLinear, kAntiAliased, kLaplacianRows, kPacked, kTaylorRows;
 
 // With autocast off, since a layer chooses its own types.
 at::Tensor compose(const LayerCall& call);

@@ -9,7 +9,8 @@ namespace {
 using pointwise::boxed;
 using torch::jit::Stack;
 
-constexpr std::array kLayers{&kActivatedLinear, &kAntiAliased, &kLaplacianRows, &kPacked};
+constexpr std::array kLayers{&kActivatedLinear, &kAntiAliased, &kLaplacianRows, &kPacked,
+                             &kTaylorRows};
 
 // Target::decomposed stands for the composition.
 void forward_kernel(Target target, const Layer& layer, Stack& stack) {
