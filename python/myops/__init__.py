@@ -5,6 +5,7 @@ from myops._library import BUILD  # First, so that a wrong torch is reported bef
 # isort: split
 from myops import functional, nn
 from myops._convert import convert, revert
+from myops._derivatives.derivatives import derivatives
 from myops._kit.define import define
 from myops._laplacian.laplacian import laplacian
 from myops._layers.activated_linear import activated_linear
@@ -16,5 +17,5 @@ from myops.functional import *  # noqa: F403
 
 __version__: str = BUILD["version"]
 __all__ = ["convert", "decompositions", "define", "nn", "revert", "roi_align", "rpn_inv_normalize"]
-__all__ += ["activated_linear", "anti_aliased", "laplacian", "packed"]
+__all__ += ["activated_linear", "anti_aliased", "derivatives", "laplacian", "packed"]
 __all__ += functional.__all__

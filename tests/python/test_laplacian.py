@@ -10,8 +10,7 @@ from torch import nn
 
 import myops
 from checks import HAS_TORCHSCRIPT, assert_near
-from myops._laplacian import laplacian as implementation
-from myops._laplacian import sweep
+from myops._derivatives import reverse_mode
 from table import BY_NAME
 
 POINTS, WIDTH = 5, 6
@@ -62,16 +61,10 @@ def _in_float64():
 @pytest.fixture
 def routes(monkeypatch):
     """The slow routes that calls take."""
-    taken = set()
-
-    def watch(module, name):
-        original = getattr(module, f"rows_by_{name}_mode")
-        monkeypatch.setattr(
-            module, f"rows_by_{name}_mode", lambda *a: taken.add(name) or original(*a)
-        )
-
-    watch(sweep, "forward")
-    watch(implementation, "reverse")
+    taken, original = set(), reverse_mode.by_reverse_mode
+    monkeypatch.setattr(
+        reverse_mode, "by_reverse_mode", lambda *a: taken.add("reverse") or original(*a)
+    )
     return taken
 
 
@@ -179,8 +172,6 @@ QUICK = {
     "constants": without_gradients,
     "activated_linear": lambda h, w: myops.activated_linear(myops.gaussian, w, w[0])(h, w[1]),
     "packed": lambda h, w: myops.packed(myops.swiglu)(torch.cat([h, h @ w], 1)),
-}
-FORWARD = {
     "norm": lambda h, w: h * h.norm(dim=1, keepdim=True),
     "prod": lambda h, w: h * h[:, :2].prod(1, keepdim=True),
     "lgamma": lambda h, w: torch.lgamma(2 + h.square()),
@@ -195,13 +186,16 @@ FORWARD = {
     "gather": lambda h, w: h.gather(1, h.argsort(1)) * h.roll(1, 1),
     "anti_aliased": lambda h, w: myops.anti_aliased(myops.tanh)(h[:, None])[:, 0],
 }
-REVERSE = {
-    "function": lambda h, w: Cube.apply(h @ w) * h,
-    "columns": written_by_columns,
-    "view": written_through_a_view,
-    "constant_overwritten": constant_overwritten,
+QUICK |= {
+    f.__name__: f
+    for f in (
+        written_by_columns,
+        written_through_a_view,
+        constant_overwritten,
+        with_an_inner_gradient,
+    )
 }
-BLOCKS = QUICK | FORWARD | REVERSE | {"inner_gradient": with_an_inner_gradient}
+BLOCKS = QUICK | {"function": lambda h, w: Cube.apply(h @ w) * h}
 
 
 def model_of(names, inputs=3, device="cpu"):
@@ -221,17 +215,14 @@ def model_of(names, inputs=3, device="cpu"):
 @pytest.mark.parametrize("name", BLOCKS)
 def test_each_block(name, routes):
     check(*model_of([name]))
-    if name in QUICK | FORWARD | REVERSE:
-        assert routes == (
-            {"forward"} if name in FORWARD else {"reverse"} if name in REVERSE else set()
-        )
+    assert bool(routes) == (name not in QUICK)
 
 
 @pytest.mark.parametrize("seed", range(25))
 def test_random_models(seed, device):
     chance = random.Random(seed)
     torch.manual_seed(seed)
-    names, inputs = chance.choices([*QUICK, *FORWARD], k=4), chance.randint(1, 4)
+    names, inputs = chance.choices(list(QUICK), k=4), chance.randint(1, 4)
     weights = chance.choice([None, [chance.uniform(-2, 2) for _ in range(inputs)]])
     check(*model_of(names, inputs, device), inputs=inputs, weights=weights, device=device)
 
@@ -265,8 +256,8 @@ def test_a_chain_is_one_pass_and_a_layer_one_product():
     while node is not None:
         names.append(node.name())
         node = node.next_functions[0][0] if node.next_functions else None
-    assert [name for name in names if not name.startswith(("View", "Select"))] == [
-        *("LaplacianRowsBackward", "MmBackward0") * 2
+    assert [name for name in names if not name.startswith(("View", "Unbind"))] == [
+        *("TaylorRowsBackward", "MmBackward0") * 2
     ]
 
 

@@ -1,1 +1,1 @@
-"""`myops.laplacian`, which carries derivatives forward through a model beside its values."""
+"""myops.laplacian."""

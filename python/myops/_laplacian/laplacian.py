@@ -1,14 +1,14 @@
-"""The public function, and its checks."""
+"""myops.laplacian, on top of myops.derivatives. Pickles name this module."""
 
+import numbers
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-import torch.nn.attention
 from torch import Tensor
 
-from myops._laplacian.reverse_mode import rows_by_reverse_mode
-from myops._laplacian.sweep import Sweep
+from myops._derivatives.derivatives import check_points, compute
+from myops._derivatives.run import Options
 
 MAX_DIRECTIONS = 256
 
@@ -23,67 +23,46 @@ def laplacian(
     f: Callable[[Tensor], Tensor],
     x: Tensor,
     weights: Sequence[Tensor | float] | Tensor | None = None,
+    *,
+    compile: bool | None = None,
+    strict: bool = False,
+    independent: bool = False,
 ) -> Derivatives:
-    """The value, gradient and Laplacian of `f` at each of the points `x`, in one forward pass.
+    """The value, gradient and Laplacian of `f` at each of the points `x`.
 
     `x` is [N, D]. `f` maps it to [N, ...], and must treat the points independently. The gradient is
     [N, ..., D]. The Laplacian has the value's shape, and is the sum over d of `weights[d]` times
-    the second derivative in `x[:, d]`. All three can be differentiated.
+    the second derivative in `x[:, d]`. The keywords are those of `derivatives`.
     """
     if torch.compiler.is_dynamo_compiling():
         uncompiled: Callable[..., Derivatives] = torch.compiler.disable(laplacian)
-        return uncompiled(f, x, weights)
-    _check_points(x)
-    scales = _as_tensor(weights, x)
-
-    def checked(points: Tensor) -> Tensor:
-        value = f(points)
-        if not (isinstance(value, Tensor) and value.is_floating_point()):
-            given = value.dtype if isinstance(value, Tensor) else type(value).__name__
-            raise TypeError(
-                f"myops.laplacian: f must return a real floating-point tensor, but gave {given}"
-            )
-        if value.shape[:1] != x.shape[:1]:
-            raise ValueError(
-                f"myops.laplacian: f must return a row for each of the {len(x)} points, "
-                f"but gave the shape {list(value.shape)}"
-            )
-        return value
-
-    records = torch.is_grad_enabled()
-    with (
-        torch.inference_mode(False),
-        torch.enable_grad(),  # It tells which tensors depend on x.
-        torch.autocast(x.device.type, enabled=False),
-        # The other kernels of attention have no second derivatives.
-        torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH),
-    ):
-        rows = Sweep(x, scales, records).run(checked) if x.numel() else None
-        if rows is None:
-            rows = rows_by_reverse_mode(checked, x, scales)
-    rows = rows if records else rows.detach()
-    return Derivatives(rows[0], rows[1:-1].movedim(0, -1), rows[-1])
-
-
-def _check_points(x: object) -> None:
-    if not isinstance(x, Tensor) or x.dtype not in (torch.float32, torch.float64):
-        given = x.dtype if isinstance(x, Tensor) else type(x).__name__
-        raise TypeError(f"myops.laplacian: x must be a float32 or float64 tensor, but got {given}")
+        return uncompiled(f, x, weights, compile=compile, strict=strict, independent=independent)
+    check_points(x, "laplacian")
     if x.dim() != 2 or not 1 <= x.size(1) <= MAX_DIRECTIONS:
         raise ValueError(
             f"myops.laplacian: x must have the shape [N, D], with D from 1 to {MAX_DIRECTIONS}, "
             f"but it has {list(x.shape)}"
         )
+    total = {(d, d): weight for d, weight in enumerate(_listed(weights, x.size(1)))}
+    wanted = [(), *((d,) for d in range(x.size(1))), total]
+    value, *slopes, summed = compute(
+        f, x, wanted, None, Options("laplacian", compile, strict, independent)
+    )
+    return Derivatives(value, torch.stack(slopes, -1), summed)
 
 
-def _as_tensor(weights: Sequence[Tensor | float] | Tensor | None, x: Tensor) -> Tensor | None:
-    if weights is None:
-        return None
-    listed = weights if isinstance(weights, Iterable) else [weights]
-    parts = [torch.as_tensor(weight, dtype=x.dtype, device=x.device) for weight in listed]
-    if len(parts) != x.size(1) or any(part.numel() != 1 for part in parts):
+def _listed(weights: Any, count: int) -> list[Any]:
+    given = (
+        [1.0] * count
+        if weights is None
+        else weights
+        if isinstance(weights, Iterable)
+        else [weights]
+    )
+    listed = [w if isinstance(w, numbers.Real) else torch.as_tensor(w) for w in given]
+    if len(listed) != count or any(isinstance(w, Tensor) and w.numel() != 1 for w in listed):
         raise ValueError(
-            f"myops.laplacian: weights must be a number for each of x's {x.size(1)} columns, "
+            f"myops.laplacian: weights must be a number for each of x's {count} columns, "
             f"but got {weights!r}"
         )
-    return torch.stack([part.reshape(()) for part in parts])
+    return [w.reshape(()) if isinstance(w, Tensor) else w for w in listed]

@@ -27,6 +27,15 @@ def untraced() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def without_outer_modes() -> Iterator[None]:
+    """The tracer's own modes still work inside it."""
+    with contextlib.ExitStack() as stack:
+        for _ in range(torch._C._len_torch_function_stack()):
+            stack.enter_context(torch.overrides._pop_mode_temporarily())
+        yield
+
+
+@contextlib.contextmanager
 def plain_cpu_autograd() -> Iterator[None]:
     """Sets aside whatever modes and transforms the caller is in."""
     with (
@@ -54,23 +63,31 @@ def tensors_in(value: object) -> list[Tensor]:
     return []
 
 
+def leaves_in(value: object) -> list[Any]:
+    items = value.values() if isinstance(value, dict) else value
+    if not isinstance(value, (dict, list, tuple)):
+        return [value]
+    return [leaf for item in items for leaf in leaves_in(item)]  # type: ignore[attr-defined]
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """Visits them in the order of `leaves_in`."""
+    if isinstance(value, dict):
+        return {key: map_leaves(function, item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        items = [map_leaves(function, item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return function(value)
+
+
 def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
     """Visits them in the order of `tensors_in`."""
-    return torch.fx.node.map_aggregate(value, lambda x: function(x) if isinstance(x, Tensor) else x)
-
-
-def make_wrapper(cls: type, shape: torch.Size, dtype: torch.dtype, device: torch.device) -> Any:
-    """A tensor of a subclass that has no memory, and leaves every operator to its dispatch."""
-    return Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
+    return map_leaves(lambda x: function(x) if isinstance(x, Tensor) else x, value)
 
 
 def broadcast_shapes(shapes: Iterable[torch.Size]) -> torch.Size:
     """torch.broadcast_shapes would import sympy."""
     return functools.reduce(torch._C._infer_size, shapes)
-
-
-def version_of(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
 
 
 @functools.cache
@@ -104,11 +121,27 @@ def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, An
     }
 
 
+@functools.lru_cache(4096)
+def _written_arguments(op: Any) -> list[str]:
+    return [a.name for a in op._schema.arguments if a.alias_info and a.alias_info.is_write]
+
+
+def all_written_by(op: Any, given: dict[str, Any]) -> list[Tensor]:
+    return tensors_in([given[name] for name in _written_arguments(op)])
+
+
 def written_by(op: Any, given: dict[str, Any]) -> Tensor | None:
-    for argument in op._schema.arguments:
-        if argument.alias_info is not None and argument.alias_info.is_write:
-            return next(iter(tensors_in(given[argument.name])), None)
-    return None
+    return next(iter(all_written_by(op, given)), None)
+
+
+def decomposition_of(op: Any) -> Callable[..., Any] | None:
+    """PyTorch's own, unless it is written in its primitives."""
+    found = torch._decomp.decomposition_table.get(op)
+    return found if getattr(found, "__module__", "") == "torch._decomp.decompositions" else None
+
+
+def has_storage(tensor: Tensor) -> bool:
+    return torch._C._has_storage(tensor) and not tensor.is_nested and not tensor._is_zerotensor()
 
 
 def pointwise_decomposition(
@@ -131,12 +164,6 @@ def pointwise_decomposition(
 def function_of(context: Any) -> Any:
     """The torch.autograd.Function whose node this is."""
     return context._forward_cls
-
-
-def shape_in_training_batch_norm(node: Any) -> torch.Size | None:
-    """Its input's, if it is the node of a batch norm in training."""
-    is_training = "BatchNorm" in node.name() and getattr(node, "_saved_training", False)
-    return node._saved_input.shape if is_training else None
 
 
 def result_count(context: Any) -> int:

@@ -13,7 +13,7 @@ from myops._torch.features import once_imported
 
 Rules = Mapping[Any, Callable[..., Any]]  # By overload.
 
-LAYERS = ("activated_linear", "anti_aliased", "packed", "_laplacian_rows")
+LAYERS = ("activated_linear", "anti_aliased", "packed", "_laplacian_rows", "_taylor_rows")
 _DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
 _BEING_DEFINED: set[str] = set()
 
@@ -21,6 +21,10 @@ _BEING_DEFINED: set[str] = set()
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """Our operators in terms of PyTorch's own, for `ExportedProgram.run_decompositions`."""
     return dict(_DECOMPOSITIONS)
+
+
+def decomposition_of(op: Any) -> Callable[..., Any] | None:
+    return _DECOMPOSITIONS.get(op)
 
 
 def overloads_of(qualified: str) -> dict[tuple[bool, bool], list[Any]]:

@@ -1,7 +1,7 @@
 """Whether a call is an ordinary one, which nothing is watching or transforming."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -10,6 +10,8 @@ from torch.autograd import forward_ad
 from torch.nn.modules import module as modules
 from torch.utils import _device, _python_dispatch, _pytree
 
+from myops._torch import aten
+
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 # A container of parameters refuses to be called.
 _USUAL_CALLS = [
@@ -17,6 +19,7 @@ _USUAL_CALLS = [
 ]
 
 has_function_modes = torch._C._is_torch_function_mode_enabled
+is_transformed = torch._C._are_functorch_transforms_active
 is_autocast_on = torch._C._is_any_autocast_enabled
 without_autocast = torch._C._DisableAutocast
 leaves_of = _pytree.tree_leaves
@@ -49,6 +52,16 @@ def suspended() -> Iterator[None]:
         yield
 
 
+def unwrapped(tensor: Tensor, axes: Iterable[int] = ()) -> tuple[Tensor, list[int]]:
+    """The tensor that a mode sees for one of torch.func's, and where those axes lie in it."""
+    functorch, places = torch._C._functorch, list(axes)
+    while functorch.is_functorch_wrapped_tensor(tensor):
+        if functorch.is_batchedtensor(tensor):
+            places = [place + (place >= functorch.maybe_get_bdim(tensor)) for place in places]
+        tensor = functorch.get_unwrapped(tensor)
+    return tensor, places
+
+
 def is_plain(tensor: Any) -> bool:
     return (
         type(tensor) in (Tensor, torch.nn.Parameter)
@@ -56,6 +69,24 @@ def is_plain(tensor: Any) -> bool:
         and tensor.layout == torch.strided
         and not tensor.is_nested
     )
+
+
+def is_exporting() -> bool:
+    """In this thread. Export traces above autograd, and does not know the tensors below it."""
+    return bool(
+        torch._ops._len_torch_dispatch_stack_pre_dispatch()
+    ) and torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch)
+
+
+def traced_below_autograd(function: Callable[[Tensor], Any], x: Tensor) -> torch.fx.GraphModule:
+    """A graph that export can follow in its place."""
+    from torch.fx.experimental import proxy_tensor
+
+    with proxy_tensor.disable_proxy_modes_tracing(), aten.without_outer_modes():
+        graph: torch.fx.GraphModule = proxy_tensor.make_fx(function)(x)
+    graph.graph.eliminate_dead_code()
+    graph.recompile()
+    return graph
 
 
 def may_capture() -> bool:

@@ -1,0 +1,47 @@
+"""Refusals and warnings, which name the user's line."""
+
+import warnings
+from typing import TYPE_CHECKING, NoReturn
+
+from myops._tracing.errors import Place, here
+
+if TYPE_CHECKING:
+    from myops._derivatives.points import Doubt
+
+_WARNED: set[tuple[str, Place | None]] = set()
+
+
+class NeedsReverseMode(Exception):
+    """The model does something that derivatives cannot be carried through."""
+
+    def __init__(self, what: str, place: Place | None = None) -> None:
+        self.what, self.place = what, place
+
+
+def _at(place: Place | None) -> str:
+    return f"\n  {place[0]}:{place[1]}" if place else ""
+
+
+def refuse_mixing(caller: str, doubt: "Doubt") -> NoReturn:
+    raise RuntimeError(
+        f"myops.{caller}: {doubt.what} mixes the points, so no point has derivatives of its own. "
+        f"f must treat each point of x independently{_at(doubt.place)}"
+    )
+
+
+def refuse_escape(caller: str, route: str) -> NoReturn:
+    raise RuntimeError(
+        f"myops.{caller}: {route} takes a value that depends on x out of PyTorch, where its "
+        "derivatives cannot follow. Use PyTorch's operators, and torch.where in place of if"
+    )
+
+
+def warn_or_raise(message: str, place: Place | None, raises: bool) -> None:
+    """It warns once for each line."""
+    caller = here()
+    message += _at(place := place or caller)
+    if raises:
+        raise RuntimeError(message)
+    if (message, caller) not in _WARNED:
+        warnings.warn_explicit(message, UserWarning, *(place or ("<unknown>", 0)))
+        _WARNED.add((message, caller))

@@ -1,0 +1,163 @@
+"""One call: runs f once, checks what it did, and takes the cheaper way to its derivatives."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from myops._derivatives import reverse_mode
+from myops._derivatives.calls import Calls
+from myops._derivatives.chains import Carried, Chains
+from myops._derivatives.errors import NeedsReverseMode, refuse_mixing, warn_or_raise
+from myops._derivatives.plan import Plan
+from myops._derivatives.points import Doubt, Points
+from myops._derivatives.replay import Replay
+from myops._derivatives.tape import Tape
+from myops._torch import modes
+
+Function = Callable[[Tensor], Tensor]
+
+_MOST_ROWS = 600  # A routine has an argument for each row of each input.
+
+
+class Options(NamedTuple):
+    caller: str
+    compile: bool | None
+    strict: bool
+    independent: bool
+
+
+def differentiate(f: Function, x: Tensor, plan: Plan, options: Options) -> list[Tensor]:
+    if modes.is_exporting():
+        graph = modes.traced_below_autograd(lambda own: differentiate(f, own, plan, options), x)
+        return list(graph.forward(x))
+    records = torch.is_grad_enabled()
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast(x.device.type, enabled=False),
+    ):
+        if modes.is_transformed():
+            # Inside a transform, only another one can give x a gradient.
+            found: list[Tensor] = torch.func.vjp(
+                lambda own: _Call(f, own, plan, options).by_reverse_mode(), x
+            )[0]
+        else:
+            own = x.clone() if x.is_inference() else x
+            own = own.view_as(own) if own.requires_grad else own.detach().requires_grad_()
+            found = _Call(f, own, plan, options).by_any_route(x, records)
+    return found if records else [each.detach() for each in found]
+
+
+class _Call:
+    def __init__(self, f: Function, x: Tensor, plan: Plan, options: Options) -> None:
+        self.x, self.plan, self.options = x, plan, options
+        given, leading = x.clone(memory_format=torch.contiguous_format), range(x.dim() - 1)
+        is_transformed = modes.is_transformed()
+        points = Points(*modes.unwrapped(given, leading), is_transformed)
+        self.tape = Tape([] if is_transformed else [given], points, options.caller)
+        with _watching(self.tape, points):
+            self.value = value = f(given)
+        self._check_result()
+        self.points = points
+
+        real, axes = modes.unwrapped(value, leading)
+        dependence = points.dependence_of(real)
+        if dependence and dependence.points is None and dependence.is_hidden:
+            raise RuntimeError(
+                f"myops.{options.caller}: f computes its result under no_grad, without derivatives"
+            )
+        self.doubt: Doubt | None = points.doubt_of(real, axes) if value.requires_grad else None
+        if self.doubt and self.doubt.is_mixing:
+            refuse_mixing(options.caller, self.doubt)
+        if self.doubt and not options.independent:
+            warn_or_raise(
+                f"myops.{options.caller}: {self.doubt.what} may mix the points. If f treats each "
+                "point independently, say so with independent=True",
+                self.doubt.place,
+                raises=self._refuses_doubts(),
+            )
+
+    def _refuses_doubts(self) -> bool:
+        """laplacian was released without these checks, so it only warns."""
+        return self.options.strict or self.options.caller != "laplacian"
+
+    def _has_derivatives(self, tensor: Tensor) -> bool:
+        dependence = self.points.dependence_of(modes.unwrapped(tensor)[0])
+        return dependence is not None and dependence.points is not None
+
+    def _check_result(self) -> None:
+        value, caller, leading = self.value, self.options.caller, self.x.shape[:-1]
+        if not (isinstance(value, Tensor) and value.is_floating_point()):
+            given = value.dtype if isinstance(value, Tensor) else type(value).__name__
+            raise TypeError(
+                f"myops.{caller}: f must return a real floating-point tensor, but gave {given}"
+            )
+        if value.shape[: len(leading)] != leading:
+            raise ValueError(
+                f"myops.{caller}: f must return a row for each of the "
+                f"{' x '.join(map(str, leading))} points, but gave the shape {list(value.shape)}"
+            )
+
+    def by_reverse_mode(self, nodes: list[Any] | None = None) -> list[Tensor]:
+        nodes = reverse_mode.nodes_between(self.value, self.x) if nodes is None else nodes
+        if self.plan.rows.order > 1 and (name := reverse_mode.inexact_node(nodes)):
+            raise RuntimeError(
+                f"myops.{self.options.caller}: this call needs nested autograd, whose higher "
+                f"derivatives of {name} are wrong. Use myops.nn.LayerNorm, or spell the norm out"
+            )
+        if self.plan.rows.order > 1 and (
+            name := reverse_mode.function_with_hidden_state(nodes, self._has_derivatives)
+        ):
+            warn_or_raise(
+                f"myops.{self.options.caller}: {name} saves a tensor that it computes from x, so "
+                "its higher derivatives may be wrong. Save only its inputs, its results and masks",
+                None,
+                raises=self._refuses_doubts(),
+            )
+        return reverse_mode.by_reverse_mode(
+            self.value, self.x, self.plan, nodes, self.options.caller
+        )
+
+    def by_any_route(self, x: Tensor, records: bool) -> list[Tensor]:
+        plan, caller = self.plan, self.options.caller
+        # Where the points may mix, the result is at least nested autograd's.
+        if (self.doubt and not self.options.independent) or not self.x.numel():
+            return self.by_reverse_mode()
+        outputs = math.prod(self.value.shape[x.dim() - 1 :])
+        # A pass of nested autograd costs more than a row does.
+        is_cheaper = 1.3 * (1 + outputs * plan.reverse_passes()) < len(plan.rows)
+        if (is_cheaper or len(plan.rows) > _MOST_ROWS) and modes.is_ordinary_call():
+            nodes = reverse_mode.nodes_between(self.value, self.x)
+            if not reverse_mode.inexact_node(nodes):
+                return self.by_reverse_mode(nodes)
+        try:
+            with torch.set_grad_enabled(records):
+                chains = Chains(plan, self.options.compile)
+                (found,) = Replay(plan, chains, caller).run(
+                    self.tape, [Carried(self._seed(x))], [self.value]
+                )
+                return plan.results(chains.rows_of(found))
+        except NeedsReverseMode as obstacle:
+            message = (
+                f"myops.{caller}: {obstacle.what} has no quick rule, so this takes nested autograd"
+            )
+            place = obstacle.place
+        warn_or_raise(message, place, raises=self.options.strict)
+        return self.by_reverse_mode()
+
+    def _seed(self, x: Tensor) -> Tensor:
+        rows = x.new_zeros(len(self.plan.rows) - 1, *x.shape)
+        for columns, place in self.plan.rows.place.items():
+            if len(columns) == 1:
+                rows[place - 1].select(-1, columns[0]).fill_(1)
+        return torch.cat([x[None], rows])
+
+
+@contextlib.contextmanager
+def _watching(tape: Tape, points: Points) -> Iterator[None]:
+    with tape, Calls(tape, points):
+        yield
