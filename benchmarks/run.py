@@ -14,6 +14,7 @@ import torch
 import report
 import suite_catalogue
 import suite_detection
+import suite_equations
 import suite_evaluator
 import suite_gaussian
 import suite_inductor
@@ -64,6 +65,7 @@ SUITES = {
     "anti-aliased": suite_layers.anti_aliased,
     "vocoder": suite_layers.vocoder,
     "laplacian": suite_laplacian.cases,
+    "equations": suite_equations.cases,
     "inductor": suite_inductor.cases,
     "compiled-models": suite_inductor.models,
 }

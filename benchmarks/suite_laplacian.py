@@ -61,7 +61,9 @@ def cases(device: torch.device) -> Iterator[Case]:
             Network(f, initial, sizes=[inputs] + [width] * 4) for f in (ours, eager, eager)
         )
         contenders = {
-            OURS: training_step(first, points, lambda f, x: myops.laplacian(f, x).laplacian),
+            OURS: training_step(
+                first, points, lambda f, x: myops.laplacian(f, x, compile=True).laplacian
+            ),
             "nested autograd": training_step(second, points),
             "by hand, compiled": training_step(third, points, by_hand(slopes)),
         }
