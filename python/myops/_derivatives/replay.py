@@ -78,7 +78,8 @@ class Replay:
         if self.depth >= _DEEPEST_DECOMPOSITION:
             raise NeedsReverseMode(step.name)
         values = list(dict.fromkeys(x for x in aten.leaves_in(step.given) if isinstance(x, Value)))
-        with torch.enable_grad():
+        # A function mode would call our operator again in place of its decomposition.
+        with torch.enable_grad(), aten.without_outer_modes():
             seeds = {x: self.rows_of(x)[0].detach().requires_grad_().clone() for x in values}
             given = aten.map_leaves(
                 lambda x: seeds[x] if isinstance(x, Value) else x, self.constants_in(step.given)

@@ -33,7 +33,7 @@ def inexact_node(nodes: Sequence[Any]) -> str | None:
 def function_with_hidden_state(
     nodes: Sequence[Any], depends_on_x: Callable[[Tensor], Any]
 ) -> str | None:
-    """One whose backward reads something that its forward made from x, and takes it for constant."""
+    """One whose backward takes for constant something that its forward made from x."""
     for node in nodes:
         if isinstance(node, torch.autograd.function.BackwardCFunction):
             for tensor in aten.tensors_in([getattr(node, "saved_tensors", ()), vars(node)]):
