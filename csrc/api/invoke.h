@@ -56,7 +56,7 @@ using Results = std::conditional_t<kResults == 1, at::Tensor,
 
 template <size_t kResults>
 Results<kResults> invoke_for(const Operator& op, c10::ArrayRef<Parameter> arguments,
-                Writes writes = Writes::functional) {
+                             Writes writes = Writes::functional) {
   if constexpr (kResults == 1) {
     return invoke(op, arguments, writes);
   } else {

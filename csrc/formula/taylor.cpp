@@ -78,22 +78,15 @@ class TaylorWriter {
     ActiveRecording recording;
     const Graph& graph = partials_.at({});
     std::vector<int> results{recording.add(graph)[graph.results()[0]]};
-    const int value_steps = recording.size();
     std::map<Partial, Sum> slopes;
     for (const auto& [partial, derived] : partials_) {
-      // Where something is constant, its slope of zero must absorb an infinite one.
-      const int step = replay(derived, [&](Step own, int) {
-        const int plain = recording.add_as_written(own);
-        own.zero_absorbs =
-            own.operation == Operation::multiply || own.operation == Operation::divide;
-        return plain < value_steps || !own.zero_absorbs ? plain : recording.add_as_written(own);
-      })[0];
+      const int step = recording.add(derived)[derived.results()[0]];
       if (!recording.is_constant(step, 0)) slopes[partial] = Symbol::at(step);
     }
     for (int row = 0; row < std::ssize(wanted_.rows); ++row) {
       Sum total;
       for (const auto& [partial, factor] : factors_of_partials(row)) {
-        const ZeroAbsorbs absorbs(true);
+        const ZeroAbsorbs absorbs(true);  // An infinite slope leaves the other columns alone.
         if (const Sum& slope = slopes[partial]; slope && factor) add_to(total, *slope * *factor);
       }
       results.push_back(total.value_or(0).step);

@@ -4,9 +4,11 @@ import copy
 import math
 import random
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -99,6 +101,18 @@ def overwritten_constant(x):
     return total
 
 
+def masked_and_reshaped(x):
+    h = torch.ones(3) @ (x[:, :1] * torch.arange(3.0)).sin().T
+    h[h < 0] = 0
+    return h.unsqueeze_(1) * x
+
+
+def with_a_view_made_under_no_grad(x):
+    with torch.no_grad():
+        first = x[:, :1]
+    return (first * x).sin()
+
+
 FUNCTIONS = {
     "matmul": lambda x: matrices(x) @ matrices(x.flip(1)),
     "inv": lambda x: torch.linalg.inv(matrices(x)),
@@ -107,9 +121,19 @@ FUNCTIONS = {
     "solve for a vector": lambda x: torch.linalg.solve(matrices(x), torch.ones(3)),
     "solve with a constant": lambda x: torch.linalg.solve(torch.eye(3) + 0.2, matrices(x)),
     "erfinv and lgamma": lambda x: torch.special.i0(x.sin()) * torch.lgamma(2 + x * x),
+    "an inner gradient": torch.vmap(torch.func.grad(lambda z: z.prod().sin())),
+    "a convolution over points": lambda x: F.conv1d(x.T[None], torch.ones(3, 2, 1))[0].T.sin(),
     "points last": lambda x: (torch.ones(3, 2) @ x.T).sin().cumsum(0).T,
     "points merged": lambda x: x.flatten().sin().repeat(2).view(2, -1, 2).prod(0),
-    **{f.__name__: f for f in (accumulated, overwritten_constant)},
+    **{
+        f.__name__: f
+        for f in (
+            accumulated,
+            overwritten_constant,
+            masked_and_reshaped,
+            with_a_view_made_under_no_grad,
+        )
+    },
 }
 
 
@@ -136,6 +160,45 @@ def test_the_gradient_of_one_output_takes_reverse_mode():
     assert names.isdisjoint({"myops::_taylor_rows", "aten::softplus"})
 
 
+def test_modules_that_write_to_what_learns():
+    cell = nn.GRUCell(2, 3)
+    check(lambda x: cell(x, torch.ones(5, 3)), [(), (0, 1)], list(cell.parameters()))
+
+
+def test_attention_inside_a_module_trains_in_reverse_mode():
+    layer = nn.MultiheadAttention(2, 1, batch_first=True)
+
+    def attend(need_weights):
+        return lambda x: layer(*[x.view(-1, 3, 2)] * 3, need_weights=need_weights)[0].sum((1, 2))
+
+    wanted = [(column,) for column in range(6)]
+    check(attend(False), wanted, list(layer.parameters()), attend(True), (5, 6))
+
+
+def test_a_result_may_be_written():
+    u, u_x = myops.derivatives(lambda x: x.sin(), x := torch.rand(3, 1).requires_grad_(), (), (0,))
+    u_x += u
+    torch.testing.assert_close(u_x, x.sin() + x.cos())
+
+
+def test_work_in_another_thread_is_not_lost():
+    with ThreadPoolExecutor(1) as pool:
+
+        def f(x):
+            return pool.submit(lambda: x.sin()).result()
+
+        with pytest.raises(RuntimeError, match="another thread"):
+            check(f, [(0, 0)], strict=False)
+        with pytest.warns(UserWarning, match="another thread"):
+            check(f, [(0, 0)], strict=False, independent=True)
+
+
+def written_before_it_is_attached(x):
+    copy = x.detach().clone()
+    copy[:, 0] += 1
+    return copy.requires_grad_().sin()
+
+
 def with_a_function(f):
     return lambda x: f(x) + 0 * Cube.apply(x).sum(1)
 
@@ -145,6 +208,9 @@ def with_a_function(f):
 def test_each_route_means_the_same(route):
     wanted = [(), (0,), (0, 1)]
     check(route(as_siren_does), wanted, reference=lambda x: x.prod(1).sin(), strict=False)
+    for leaf_of in (torch.autograd.Variable, torch.tensor):
+        f = route(lambda x, leaf_of=leaf_of: leaf_of(x, requires_grad=True).prod(1).sin())
+        check(f, wanted, reference=lambda x: x.prod(1).sin(), strict=False)
     check(route(lambda x: (x.detach() * x.sin()).prod(1)), wanted, strict=False)
     with pytest.raises(RuntimeError, match="mean along their axis mixes"):
         myops.derivatives(route(lambda x: (x - x.mean(0)).prod(1)), torch.rand(4, 2), (0,))
@@ -198,6 +264,7 @@ class SavesItsSlope(torch.autograd.Function):
         (lambda x: x.sin().T, "first axes are not theirs"),
         (lambda x: x.view(-1).roll(1).view(2, 2), "may mix"),
         (lambda x: x - x[0], "may mix"),
+        (written_before_it_is_attached, "made to require gradients"),
         (lambda x: SavesItsSlope.apply(x), "saves a tensor that it computes from x"),
         (torch.no_grad()(lambda x: x.sin()), "under no_grad"),
         (lambda x: (2 * x.detach()).requires_grad_().sin(), "made to require gradients"),
@@ -230,6 +297,29 @@ def test_a_column_that_is_not_asked_for_spoils_nothing():
     x = torch.tensor([[0.0, 0.6]])
     (u_xx,) = myops.derivatives(lambda x: x[:, 0].sqrt() + x[:, 1].sin(), x, "xx", axes="tx")
     torch.testing.assert_close(u_xx, -x[:, 1].sin())
+
+
+@pytest.mark.parametrize("radius", [lambda x: x.norm(dim=1), lambda x: (x * x).sum(1).sqrt()])
+def test_a_radial_function_at_its_centre_is_not_taken_for_flat(radius):
+    (u_xx,) = myops.derivatives(lambda x: radius(x).cos(), torch.zeros(1, 2), (0, 0))
+    assert u_xx.isnan() or u_xx == -1
+
+
+def test_a_root_of_a_flat_zero_trains():
+    def reference(x):
+        return (layer(x).abs() ** 1.5 * (layer(x) > 0)).sum(1).sin()
+
+    layer = nn.Linear(2, 2)
+    check(
+        lambda x: (layer(x).relu() ** 1.5).sum(1).sin(),
+        [(0,), (0, 1)],
+        list(layer.parameters()),
+        reference,
+    )
+
+
+def test_a_lazy_module():
+    check(nn.Sequential(nn.LazyLinear(2), nn.Tanh()), [(0, 1)])
 
 
 WRAPPERS = {
@@ -288,7 +378,7 @@ def test_torch_func_over_the_call(transform):
 def test_export():
     class Curvature(nn.Sequential):
         def forward(self, x):
-            return myops.derivatives(super().forward, x, (0,), (1, 1))
+            return myops.derivatives(super().forward, x, (0,), (1, 1), strict=True)
 
     model, x = Curvature(*tanh_network(2, 4, 1)), torch.rand(5, 2)
     exported = torch.export.export(

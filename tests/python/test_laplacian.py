@@ -256,7 +256,7 @@ def test_a_chain_is_one_pass_and_a_layer_one_product():
     while node is not None:
         names.append(node.name())
         node = node.next_functions[0][0] if node.next_functions else None
-    assert [name for name in names if not name.startswith(("View", "Unbind"))] == [
+    assert [name for name in names if not name.startswith(("View", "Unbind", "Clone"))] == [
         *("TaylorRowsBackward", "MmBackward0") * 2
     ]
 

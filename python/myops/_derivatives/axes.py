@@ -27,6 +27,11 @@ _MOVE_ALONG_DIM = {
     *("flip", "roll", "gather", "index_select", "index_add", "index_copy", "index_fill"),
     *("scatter", "scatter_add", "scatter_reduce", "slice_backward", "slice_scatter"),
 }
+_WRITE_INTO_SELF = {
+    *("index_put", "_index_put_impl", "index_add", "index_copy", "index_fill", "slice_scatter"),
+    *("scatter", "scatter_add", "scatter_reduce", "masked_scatter"),
+}
+_LOSSES = ("mse_loss", "smooth_l1_loss", "huber_loss")
 _COPY = {"clone", "_to_copy", "copy", "fill", "repeat", "native_dropout", "native_dropout_backward"}
 # How many of the last axes each works on.
 _ON_LAST_AXES = {
@@ -125,6 +130,15 @@ def axis_in_result(
     rank, shift = operand.dim(), result.dim() - operand.dim()
     if op.namespace != "aten":
         return _of_our_operator(op, name, given, key, rank, axis, shift)
+    if (key == "self" and name in _WRITE_INTO_SELF) or (
+        name in _LOSSES and given["reduction"] == 0
+    ):
+        return axis + shift
+    if name == "convolution" and key == "input" and axis >= 2:
+        is_plain = set(given["stride"]) == {1} and not any(given["padding"])
+        return axis if is_plain and given["weight"].size(axis) == 1 else Lost.UNKNOWN
+    if name in ("_cdist_forward", "_euclidean_dist"):
+        return Lost.MIXED if axis == rank - 1 else axis + shift + (key == "x2" and axis == rank - 2)
     if letters := _PRODUCTS.get(name):
         own = letters.get(key)
         if own is None:

@@ -20,15 +20,16 @@ _ESCAPES = {"numpy": "NumPy", "__array__": "NumPy", "tolist": "tolist()", "__dlp
 _ATEN = torch.ops.aten
 
 # PyTorch's higher derivatives of these are wrong or missing.
-_EXACT: dict[Any, Callable[..., Tensor]] = {
+_EXACT: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys([F.layer_norm, torch.layer_norm], composite.layer_norm),
     **dict.fromkeys([F.rms_norm, torch.rms_norm], reductions.rms_norm),
     **dict.fromkeys([F.group_norm, torch.group_norm], composite.group_norm),
     F.instance_norm: composite.instance_norm,
     F.scaled_dot_product_attention: composite.attention,
+    F.multi_head_attention_forward: composite.multi_head_attention,
 }
 # Our formulas are quicker at every order, and keep the same tensors for backward.
-_QUICKER: dict[Any, Callable[..., Tensor]] = {
+_QUICKER: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys([torch.tanh, Tensor.tanh], lambda input: functional.tanh(input)),
     F.softplus: lambda *args, **kwargs: pointwise.fused(_ATEN.softplus.default, args, kwargs),
     F.gelu: lambda *args, **kwargs: pointwise.fused(_ATEN.gelu.default, args, kwargs),
@@ -51,7 +52,10 @@ class Calls(TorchFunctionMode):
 
     def _call(self, function: Any, args: Any, kwargs: Any) -> Any:
         name = getattr(function, "__name__", "")
-        if name in _ESCAPES or name in ("requires_grad_", "__set__"):
+        if self.tape.copies and name != "__get__":
+            for tensor in filter(self._is_new_leaf, aten.tensors_in((args, kwargs))):
+                self._attach(tensor.requires_grad_(False))
+        if name in _ESCAPES or name in ("requires_grad_", "__set__", "register_hook"):
             is_handled, result = self._on_tensor(function, name, args, kwargs)
             if is_handled:
                 return result
@@ -59,26 +63,37 @@ class Calls(TorchFunctionMode):
             return other(*args, **kwargs)
         return function(*args, **kwargs)
 
-    def _replacement(self, function: Any, args: Any, kwargs: Any) -> Callable[..., Tensor] | None:
+    def _depends(self, tensor: Tensor) -> bool:
+        return self.points.dependence_of(modes.unwrapped(tensor)[0]) is not None
+
+    def _is_new_leaf(self, tensor: Tensor) -> bool:
+        """As `Variable(x, requires_grad=True)` makes it."""
+        is_leaf = tensor.requires_grad and tensor.grad_fn is None and tensor._base is None
+        return is_leaf and modes.unwrapped(tensor)[0] is tensor and self._depends(tensor)
+
+    def _replacement(self, function: Any, args: Any, kwargs: Any) -> Callable[..., Any] | None:
         found = _EXACT.get(function) or _QUICKER.get(function)
         # A checkpoint's replay would not make the same replacement.
         if found is None or checkpoints.innermost() is not None or "out" in kwargs:
             return None
-        first = next(iter(aten.tensors_in((args, kwargs))))
+        first, *others = aten.tensors_in((args, kwargs))
         is_fit = first.dtype in (torch.float32, torch.float64) and (
             function in _EXACT or (args and modes.is_plain(first))
         )
-        return found if is_fit and self.points.dependence_of(modes.unwrapped(first)[0]) else None
+        return found if is_fit and any(map(self._depends, (first, *others))) else None
 
     def _on_tensor(self, function: Any, name: str, args: Any, kwargs: Any) -> tuple[bool, Any]:
         tensor = args[0]
-        depends = self.points.dependence_of(modes.unwrapped(tensor)[0]) is not None
+        depends = self._depends(tensor)
+        if depends and name == "register_hook":
+            self.tape.give_up("a hook on a tensor")
         attribute = getattr(getattr(function, "__self__", None), "__name__", "")
         if name in _ESCAPES and depends:
             refuse_escape(self.tape.caller, _ESCAPES[name])
         if (name in _ESCAPES and name != "tolist") or attribute == "data":
             self.tape.before_write(tensor)
         is_required = name == "requires_grad_" or attribute == "requires_grad"
+        is_required = is_required and modes.unwrapped(tensor)[0] is tensor  # Not torch.func's own.
         if depends and is_required and next(iter((*args[1:], *kwargs.values())), True):
             self._attach(tensor)
             return True, tensor if name == "requires_grad_" else None

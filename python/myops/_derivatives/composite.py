@@ -60,6 +60,13 @@ def attention(
     return result
 
 
+def multi_head_attention(*args: Any, need_weights: bool, **options: Any) -> tuple[Tensor, Any]:
+    """With its weights, it is spelled out in products."""
+    options["need_weights"] = True
+    result, weights = F.multi_head_attention_forward(*args, **options)
+    return result, weights if need_weights else None
+
+
 def _batch_norm(
     x: Tensor,
     weight: Any,
@@ -114,19 +121,14 @@ def _extreme(find: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return extreme
 
 
-def _root(x: Tensor, power: float) -> Tensor:
-    """As in eager, its derivatives at 0 are 0."""
-    return x.where(x != 0, 1).pow(power).where(x != 0, 0)
-
-
 def _vector_norm(x: Tensor, order: float, dim: Dims, keepdim: bool, dtype: Any) -> Tensor:
     if order <= 0:
         raise NeedsReverseMode("a norm of an order that is not positive")
     x = x.to(dtype or x.dtype)
     if math.isinf(order):
         return x.abs().amax(dim or (), keepdim)
-    powers = x.pow(order) if order % 2 == 0 else _root(x.abs(), order)
-    return _root(powers.sum(dim, keepdim), 1 / order)
+    powers = (x if order % 2 == 0 else x.abs()).pow(order)
+    return powers.sum(dim, keepdim).pow(1 / order)
 
 
 def _var_mean(x: Tensor, dim: Dims, correction: Any, keepdim: bool) -> tuple[Tensor, Tensor]:
@@ -144,6 +146,14 @@ def _prod(x: Tensor, *options: Any) -> Tensor:
         first, second, rest = x.split([size // 2, size // 2, size % 2], dim)
         x = torch.cat([first * second, rest], dim)
     return x if keepdim else x.squeeze(dim)
+
+
+def _cumprod(x: Tensor, dim: int, dtype: Any) -> Tensor:
+    x, reach = x.to(dtype or x.dtype), 1
+    while reach < (size := x.size(dim)):
+        later = x.narrow(dim, reach, size - reach) * x.narrow(dim, 0, size - reach)
+        x, reach = torch.cat([x.narrow(dim, 0, reach), later], dim), 2 * reach
+    return x
 
 
 def _cross(a: Tensor, b: Tensor, dim: int) -> Tensor:
@@ -182,8 +192,9 @@ RULES: dict[str, Callable[..., Any]] = {
     "linalg_vector_norm": _vector_norm,
     "var": lambda *given: _var_mean(*given)[0],
     "var_mean": _var_mean,
-    "std": lambda *given: _root(_var_mean(*given)[0], 0.5),
+    "std": lambda *given: _var_mean(*given)[0].sqrt(),
     "prod": _prod,
+    "cumprod": _cumprod,
     "linalg_cross": _cross,
     "glu": lambda x, dim: x.chunk(2, dim)[0] * x.chunk(2, dim)[1].sigmoid(),
     "dot": lambda a, b: (a * b).sum(),

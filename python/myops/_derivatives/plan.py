@@ -122,7 +122,8 @@ class Plan:
                 for i, (weight, columns) in enumerate(own)
                 if i not in summed
             ]
-            found.append(weighted_sum(parts + [(1.0, rows[place])] * bool(summed), rows[0]))
+            total = weighted_sum(parts + [(1.0, rows[place])] * bool(summed), rows[0])
+            found.append(total if total._base is None else total.clone())  # It may be written.
         return found
 
 

@@ -49,6 +49,7 @@ class Points:
             digits.in_storage(own, geometry) if x.numel() else ()
         )
         self.untracked: Doubt | None = None
+        self.has_followed_detached = False
         self.is_in_script = True  # Whenever no call from Python is running.
 
     def dependence_of(self, tensor: Tensor) -> Dependence | None:
@@ -83,6 +84,7 @@ class Points:
                 )
                 if is_active and (own := self._of_tensor(tensor, dependence)) is not None:
                     active.append((key, tensor, own))
+                    self.has_followed_detached |= not (has_gradients and tensor.requires_grad)
         return (active, is_hidden) if depends else None
 
     def note(

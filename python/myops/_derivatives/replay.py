@@ -1,5 +1,6 @@
 """Carries the rows through a tape's steps."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from myops._derivatives import rules
 from myops._derivatives.chains import Carried, Chains, Operand
 from myops._derivatives.errors import NeedsReverseMode
 from myops._derivatives.plan import Plan
-from myops._derivatives.tape import Constant, Step, Tape, Value
+from myops._derivatives.tape import Constant, Found, Step, Tape, Value
 from myops._kit.build import BuildError
 from myops._torch import aten
 
@@ -22,8 +23,10 @@ class Replay:
         self.plan, self.chains, self.caller, self.depth = plan, chains, caller, depth
         self.carried: dict[Value, Carried] = {}
 
-    def run(self, tape: Tape, seeds: Sequence[Carried], results: Sequence[Tensor]) -> list[Carried]:
-        steps, ends = tape.steps_to(results)
+    def run(
+        self, tape: Tape, found: Found, seeds: Sequence[Carried], results: Sequence[Tensor]
+    ) -> list[Carried]:
+        steps, ends = found
         self.carried.update(zip(tape.seeds, seeds, strict=True))
         reads = [[x for x in aten.leaves_in(step.given) if isinstance(x, Value)] for step in steps]
         last_reader = {value: step for step, own in zip(steps, reads, strict=True) for value in own}
@@ -88,4 +91,7 @@ class Replay:
                 results = aten.tensors_in(function(*given.values()))
         results = [result for result in results if result.is_floating_point()]
         inner = Replay(self.plan, self.chains, self.caller, self.depth + 1)
-        return inner.run(tape, [self.carried[x] for x in values], results)
+        with contextlib.closing(tape):
+            return inner.run(
+                tape, tape.steps_to(results), [self.carried[x] for x in values], results
+            )

@@ -17,7 +17,7 @@ _INEXACT = ("NativeLayerNormBackward", "NativeGroupNormBackward", "FusedRmsNormB
 
 
 def nodes_between(value: Tensor, x: Any) -> list[Any]:
-    return saved.nodes_behind([value], set(), x.grad_fn._sequence_nr() if x.grad_fn else -1)
+    return saved.nodes_leading_to([x.grad_fn], [value])
 
 
 def inexact_node(nodes: Sequence[Any]) -> str | None:

@@ -1,5 +1,6 @@
 """The registry of rules. Each gives an operator's rows from its operands' rows."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -212,6 +213,25 @@ def _solve(replay: "Replay", step: Step) -> Any:
     sides = _in_rank(sides, rank) if carries else _in_rank(sides[None], rank)[0]
     right = _in_rank(right, rank).expand(-1, *shape[: rank - 2], -1, -1)
     return matrices.solution(replay.plan, sides, right, carries).reshape(len(right), *shape)
+
+
+@_rule("sqrt", "pow")
+def _root(replay: "Replay", step: Step) -> Any:
+    """At 0 its slope is infinite. That is harmless only where its operand is flat, as after a relu.
+
+    Elsewhere the rows become NaN, since a later slope of 0 would absorb an infinity.
+    """
+    source, power = step.given["self"], step.given.get("exponent", 0.5)
+    if not isinstance(source, Value) or not isinstance(power, float) or power < 0 or power % 1 == 0:
+        return None
+    rows = replay.rows_of(source)
+    is_flat = (rows == 0).all(0)
+    moved = Value(None, source.shape, source.dtype, source.device)
+    replay.carried[moved] = Carried(rows.masked_fill(is_flat, 1))
+    found = _formula(replay, dataclasses.replace(step, given=step.given | {"self": moved}))
+    rows = replay.chains.rows_of(found).masked_fill(is_flat, 0)
+    del replay.carried[moved]
+    return torch.cat([rows[:1], rows[1:].nan_to_num(math.nan, math.nan, math.nan)])
 
 
 @_rule(*composite.RULES)

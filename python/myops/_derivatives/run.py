@@ -15,8 +15,8 @@ from myops._derivatives.errors import NeedsReverseMode, refuse_mixing, warn_or_r
 from myops._derivatives.plan import Plan
 from myops._derivatives.points import Doubt, Points
 from myops._derivatives.replay import Replay
-from myops._derivatives.tape import Tape
-from myops._torch import modes
+from myops._derivatives.tape import Found, Tape
+from myops._torch import aten, modes
 
 Function = Callable[[Tensor], Tensor]
 
@@ -43,12 +43,15 @@ def differentiate(f: Function, x: Tensor, plan: Plan, options: Options) -> list[
         if modes.is_transformed():
             # Inside a transform, only another one can give x a gradient.
             found: list[Tensor] = torch.func.vjp(
-                lambda own: _Call(f, own, plan, options).by_reverse_mode(), x
+                lambda own: _Call(f, own.view_as(own), plan, options).by_reverse_mode(), x
             )[0]
         else:
-            own = x.clone() if x.is_inference() else x
-            own = own.view_as(own) if own.requires_grad else own.detach().requires_grad_()
-            found = _Call(f, own, plan, options).by_any_route(x, records)
+            with aten.without_function_modes():  # An outer call would give x its derivatives back.
+                own = x.clone() if x.is_inference() else x
+                own = (own if own.requires_grad else own.detach().requires_grad_()).view_as(own)
+            call = _Call(f, own, plan, options)
+            with contextlib.closing(call.tape):
+                found = call.by_any_route(x, records)
     return found if records else [each.detach() for each in found]
 
 
@@ -71,6 +74,13 @@ class _Call:
                 f"myops.{options.caller}: f computes its result under no_grad, without derivatives"
             )
         self.doubt: Doubt | None = points.doubt_of(real, axes) if value.requires_grad else None
+        self.found: Found | NeedsReverseMode = [], []
+        try:
+            self.found = self.found if is_transformed else self.tape.steps_to([value])
+        except NeedsReverseMode as obstacle:
+            self.found = obstacle.with_traceback(None)
+            if self.tape.has_missed_a_path and not points.has_followed_detached:
+                self.doubt = self.doubt or Doubt("work in another thread, or in C++,", False, None)
         if self.doubt and self.doubt.is_mixing:
             refuse_mixing(options.caller, self.doubt)
         if self.doubt and not options.independent:
@@ -127,6 +137,8 @@ class _Call:
         # Where the points may mix, the result is at least nested autograd's.
         if (self.doubt and not self.options.independent) or not self.x.numel():
             return self.by_reverse_mode()
+        if any(isinstance(size, torch.SymInt) for size in x.shape):  # Rows would fix that size.
+            return self.by_reverse_mode()
         outputs = math.prod(self.value.shape[x.dim() - 1 :])
         # A pass of nested autograd costs more than a row does.
         is_cheaper = 1.3 * (1 + outputs * plan.reverse_passes()) < len(plan.rows)
@@ -134,19 +146,17 @@ class _Call:
             nodes = reverse_mode.nodes_between(self.value, self.x)
             if not reverse_mode.inexact_node(nodes):
                 return self.by_reverse_mode(nodes)
-        try:
-            with torch.set_grad_enabled(records):
-                chains = Chains(plan, self.options.compile)
-                (found,) = Replay(plan, chains, caller).run(
-                    self.tape, [Carried(self._seed(x))], [self.value]
-                )
-                return plan.results(chains.rows_of(found))
-        except NeedsReverseMode as obstacle:
-            message = (
-                f"myops.{caller}: {obstacle.what} has no quick rule, so this takes nested autograd"
-            )
-            place = obstacle.place
-        warn_or_raise(message, place, raises=self.options.strict)
+        found = self.found
+        if not isinstance(found, NeedsReverseMode):
+            try:
+                with torch.set_grad_enabled(records):
+                    chains, seeds = Chains(plan, self.options.compile), [Carried(self._seed(x))]
+                    (end,) = Replay(plan, chains, caller).run(self.tape, found, seeds, [self.value])
+                    return plan.results(chains.rows_of(end))
+            except NeedsReverseMode as obstacle:
+                found = NeedsReverseMode(obstacle.what, obstacle.place)
+        message = f"myops.{caller}: {found.what} has no quick rule, so this takes nested autograd"
+        warn_or_raise(message, found.place, raises=self.options.strict)
         return self.by_reverse_mode()
 
     def _seed(self, x: Tensor) -> Tensor:

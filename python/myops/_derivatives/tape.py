@@ -18,6 +18,8 @@ from myops._derivatives.points import Doubt, Points
 from myops._torch import aten, modes, saved
 from myops._tracing.errors import Place, here
 
+_UNMARKED_VIEWS = {"_unsafe_view", "unsafe_split", "squeeze_", "unsqueeze_", "t_", "transpose_"}
+
 Layout = tuple[Sequence[int], Sequence[int], Any]  # As as_strided takes it.
 
 
@@ -50,6 +52,9 @@ class Step:
     values: list[Value] = field(default_factory=list)
 
 
+Found = tuple[list[Step], list[Value | None]]  # The steps that some results need, and their values.
+
+
 def _edge_of(tensor: Tensor) -> tuple[Any, int]:
     return tensor.grad_fn, tensor.output_nr
 
@@ -74,11 +79,15 @@ class Tape(aten.DispatchMode):
         self.steps: list[Step] = []
         self.obstacle: NeedsReverseMode | None = None
         self.unrecorded: NeedsReverseMode | None = None  # It may lie on a path from x.
-        self.copies: dict[int, tuple[weakref.ref[Tensor], Tensor]] = {}  # See `_note_copy`.
+        self.copies: dict[
+            int, tuple[weakref.ref[Tensor], Tensor, list[int]]
+        ] = {}  # See `_note_copy`.
+        self.has_missed_a_path = False
         self._values: dict[tuple[Any, int], Value] = {}
         self._unsettled: list[tuple[Tensor, Any, Value]] = []
         self._constants: dict[int, list[Constant]] = {}  # By the address of their storage.
-        self._writes: dict[int, int] = {}
+        self._writes: dict[int, int] = {}  # The unrecorded ones.
+        self._versions: dict[int, int] = {}
         self._seed_nodes: list[Any] = [seed.grad_fn for seed in seeds]
         self.seeds = [self._new_value(None, seed) for seed in seeds]
         self._values.update(zip(map(_edge_of, seeds), self.seeds, strict=True))
@@ -102,7 +111,7 @@ class Tape(aten.DispatchMode):
                 self._unsettled.append((tensor, old_node, value))
 
     def value_of(self, tensor: Tensor) -> Value | None:
-        if not tensor.requires_grad:
+        if tensor.grad_fn is None:  # A view that was made under no_grad still requires a gradient.
             return None
         value = self._values.get(_edge_of(tensor))
         base = tensor._base
@@ -132,10 +141,11 @@ class Tape(aten.DispatchMode):
 
     def before_write(self, tensor: Tensor) -> None:
         """The record keeps the constants that it has read."""
-        for constant in self._constants.pop(_address_of(tensor), ()):
-            if constant.tensor.requires_grad:
-                self.give_up("a write to a tensor that learns")
-            constant.tensor = constant.tensor.detach().clone()
+        address = _address_of(tensor)
+        self._versions[address] = self._versions.get(address, 0) + 1
+        for constant in self._constants.pop(address, ()):
+            with aten.above_autograd(), torch.enable_grad():
+                constant.tensor = constant.tensor.clone()
 
     def _add(self, op: Any, name: str, given: dict[str, Any], results: Any) -> Step:
         step = Step(op, name, given, here())
@@ -154,35 +164,39 @@ class Tape(aten.DispatchMode):
         kwargs = kwargs or {}
         with aten.without_function_modes():
             name = op.overloadpacket.__name__
+            if op.namespace == "prim":  # A fake tensor is asked for its device.
+                return op(*args, **kwargs)
             self._settle(is_last_chance=name != "detach")
             if name == "detach":
                 return self._note_copy(args[0], op(*args))
-            if (
-                name.endswith("_like")
-                or name.startswith(("new_", "_new_"))
-                or op.namespace == "prim"
-            ):
+            if name.endswith("_like") or name.startswith(("new_", "_new_")):
                 return op(*args, **kwargs)
             return self._dispatch(op, name, args, kwargs)
 
     def _note_copy(self, source: Tensor, copy: Tensor) -> Tensor:
         """If it is later made to require gradients, it gets those of its source."""
         if (origin := source if source.requires_grad else self.origin_of(source)) is not None:
-            self.copies[id(copy)] = weakref.ref(copy), origin
+            self.copies[id(copy)] = weakref.ref(copy), origin, self._versions_of(origin, copy)
         return copy
 
     def origin_of(self, copy: Tensor) -> Tensor | None:
-        reference, origin = self.copies.get(id(copy), (lambda: None, None))
-        return origin if reference() is copy else None
+        """None if either has been written since."""
+        found = self.copies.get(id(copy))
+        is_same = found and found[0]() is copy and found[2] == self._versions_of(found[1], copy)
+        return found[1] if found and is_same else None
+
+    def _versions_of(self, *tensors: Tensor) -> list[int]:
+        return [self._versions.get(_address_of(tensor), 0) for tensor in tensors]
 
     def _dispatch(self, op: Any, name: str, args: Any, kwargs: Any) -> Any:
         given = aten.bind(op, args, kwargs)
         written = aten.written_by(op, given)
+        is_reshaped = written is not None and name in _UNMARKED_VIEWS
         plain = name.removesuffix("_")
         read = None
         if self.points and name in ("_conj", "_neg_view"):  # It is resolved below autograd.
             self.points.ignores_autograd = True
-        if self.points and not (op.is_view or name == "_unsafe_view"):
+        if self.points and not (op.is_view or name in _UNMARKED_VIEWS):
             is_replaced = name in ("copy_", "fill_", "zero_")
             read = self.points.read(
                 {k: v for k, v in given.items() if not (is_replaced and k == "self")}
@@ -191,11 +205,10 @@ class Tape(aten.DispatchMode):
             self._check(name, given, read[0])
         operands = self._operands(given)
         if written is not None:
-            old_base = self._base_of(written) if operands else None
+            old_base = self._base_of(written) if operands and not is_reshaped else None
             old_nodes = [(x, x.grad_fn) for x in (written, written._base) if x is not None]
             for tensor in aten.all_written_by(op, given):
                 self.before_write(tensor)
-                self.copies.pop(id(tensor), None)
                 if operands is None:
                     self._writes[_address_of(tensor)] = self._writes.get(_address_of(tensor), 0) + 1
 
@@ -208,7 +221,7 @@ class Tape(aten.DispatchMode):
         if operands is None:
             return (
                 self._note_copy(args[0], result)
-                if name == "clone" and not args[0].requires_grad
+                if name in ("clone", "_to_copy") and not args[0].requires_grad
                 else result
             )
         if not results:
@@ -226,7 +239,7 @@ class Tape(aten.DispatchMode):
                 (value,) = self._add(
                     None, "view_put", {"base": old_base, "value": value} | layouts, base
                 ).values
-            self._unsettled.append((*old_nodes[-1], value))
+            self._unsettled.append((*old_nodes[0 if is_reshaped else -1], value))
         return result
 
     def _base_of(self, tensor: Tensor) -> Value | Constant | None:
@@ -257,7 +270,12 @@ class Tape(aten.DispatchMode):
                 if not isinstance(own, Doubt) and any(digit.axis != 1 for digit in own):
                     refuse_mixing(self.caller, Doubt("batch norm in training", True, here()))
 
-    def steps_to(self, results: Sequence[Tensor]) -> tuple[list[Step], list[Value | None]]:
+    def close(self) -> None:
+        """A step and its values refer to one another, and would keep its constants alive."""
+        for step in self.steps:
+            step.given, step.results, step.values = {}, None, []
+
+    def steps_to(self, results: Sequence[Tensor]) -> Found:
         """The steps that the results need. Raises NeedsReverseMode unless they are all of them."""
         self._settle(is_last_chance=True)
         ends = list(map(self.value_of, results))
@@ -269,13 +287,12 @@ class Tape(aten.DispatchMode):
                     needed.add(operand.step)
                 elif isinstance(operand, Constant):
                     constants.append(operand.tensor)
-        oldest = min(node._sequence_nr() for node in self._seed_nodes) - 1
-        behind = saved.nodes_behind(constants, set(), oldest)
-        if any(node in behind for node in self._seed_nodes):
+        if saved.nodes_leading_to(self._seed_nodes, constants):
+            self.has_missed_a_path = True
             raise (
                 self.unrecorded
                 or self.obstacle
-                or NeedsReverseMode("optimised TorchScript, or C++ code,")
+                or NeedsReverseMode("TorchScript, or another thread,")
             )
         if self.obstacle:
             raise self.obstacle

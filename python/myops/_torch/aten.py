@@ -20,6 +20,16 @@ def without_function_modes() -> contextlib.AbstractContextManager[None]:
     return torch._C.DisableTorchFunction()
 
 
+def above_autograd() -> contextlib.AbstractContextManager[None]:
+    """For a dispatch mode's own calls. Outside of one it changes nothing."""
+    is_below = torch._C._dispatch_tls_is_dispatch_key_excluded(
+        torch._C.DispatchKey.AutogradFunctionality
+    )
+    if is_below and not torch.is_inference_mode_enabled():
+        return torch.overrides.enable_reentrant_dispatch()
+    return contextlib.nullcontext()
+
+
 @contextlib.contextmanager
 def untraced() -> Iterator[None]:
     with without_function_modes(), _python_dispatch._disable_current_modes():
@@ -92,9 +102,9 @@ def broadcast_shapes(shapes: Iterable[torch.Size]) -> torch.Size:
 
 @functools.cache
 def functional_form(op: Any) -> Any:
-    """Of an in-place operator that keeps its tensor's shape. None if there is none."""
+    """Of an in-place operator. None if there is none."""
     name = op.overloadpacket.__name__
-    if not name.endswith("_") or torch.Tag.inplace_view in op.tags:
+    if not name.endswith("_") or name in ("resize_", "resize_as_", "set_", "as_strided_"):
         return None
     packet = getattr(getattr(torch.ops, op.namespace), name[:-1], None)
     return next(_overloads_like(op, packet), None)
@@ -141,6 +151,8 @@ def decomposition_of(op: Any) -> Callable[..., Any] | None:
 
 
 def has_storage(tensor: Tensor) -> bool:
+    if torch.nn.parameter.is_lazy(tensor):
+        return False
     return torch._C._has_storage(tensor) and not tensor.is_nested and not tensor._is_zerotensor()
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import torch
@@ -47,6 +47,25 @@ def nodes_behind(tensors: Iterable[Any], seen: set[int], oldest: int = -1) -> li
             seen.add(number)
             found.append(node)
             unvisited += [earlier for earlier, _ in edges]
+    return found
+
+
+def nodes_leading_to(targets: Collection[Any], tensors: Iterable[Tensor]) -> list[Any]:
+    """Those on the way from the tensors back to a target, and the targets that are reached."""
+    readers: dict[Any, list[Any]] = {}
+    unvisited: list[tuple[Any, Any]] = [(tensor.grad_fn, None) for tensor in tensors]
+    while unvisited:
+        node, reader = unvisited.pop()
+        if node is not None and node not in readers and node not in targets:
+            unvisited += [(earlier, node) for earlier, _ in node.next_functions]
+        readers.setdefault(node, []).append(reader)
+    found = [target for target in targets if target in readers]
+    seen = {None, *found}
+    for node in found:
+        found += (
+            fresh := [reader for reader in dict.fromkeys(readers[node]) if reader not in seen]
+        )
+        seen.update(fresh)
     return found
 
 
