@@ -135,7 +135,8 @@ const char* fault_in_number(const Step& step) {
   if (step.operation == Operation::only_last) {
     return step.value >= 0 && step.value <= kMaxAxes ? nullptr : "a count of axes is at most 8";
   }
-  if (!(step.value >= 1 && step.value < 1 << kMaxAxes)) return "axes must be among the last 8";
+  const bool is_set_of_axes = step.value >= 1 && step.value < 1 << kMaxAxes;
+  if (!is_set_of_axes) return "axes must be among the last 8";
   const bool fits = step.operation != Operation::index || std::has_single_bit(axes_of(step));
   return fits ? nullptr : "an index counts along one axis";
 }

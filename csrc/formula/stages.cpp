@@ -46,6 +46,7 @@ class Cutter {
     }
     find_first_turns();
     // A stage may ask earlier ones for more, so the last is settled first.
+    // NOLINTNEXTLINE(modernize-loop-convert): older versions of Clang cannot compile views.
     for (auto draft = drafts_.rbegin(); draft != drafts_.rend(); ++draft) {
       stages_.list.push_back(settle(draft->first, draft->second));
     }

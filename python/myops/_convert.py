@@ -44,7 +44,9 @@ def convert(
     ends = {
         module
         for module in (candidates.outermost(model) if recompute else ())
-        if module not in templates and not offers.isdisjoint(module.modules())
+        if module not in templates
+        and not obstacles.get(module)
+        and not offers.isdisjoint(module.modules())
     }
     classes = {
         m: subclass.converted_class(

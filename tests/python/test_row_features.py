@@ -263,7 +263,7 @@ def test_the_modules_stand_in_for_their_namesakes(name, options, dtype):
 @pytest.mark.build
 def test_a_header_has_the_same_formula(tmp_path):
     def mixed(x, y, w=1.0):
-        share = x.max(1, keepdim=True).values + w / y.shape[-1]
+        share = x.max(1, keepdim=True).values + w / x.shape[-1]
         return F.layer_norm(x, x.shape[-1:]) * share, (y.amax(-1) + w).unsqueeze(-1) * y.softmax(-2)
 
     op = myops.define("row_notebook", compile=False, ndim=3)(mixed)

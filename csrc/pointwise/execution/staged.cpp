@@ -60,6 +60,7 @@ StagedRoutine::StagedRoutine(const Routine& routine, formula::Types types, uint6
   stages = std::make_unique<formula::Stages>(*computed, lowered, invariant);
 
   std::vector<bool> is_read(stages->varies.size());
+  // NOLINTNEXTLINE(modernize-loop-convert): older versions of Clang cannot compile views.
   for (auto stage = stages->list.rbegin(); stage != stages->list.rend(); ++stage) {
     std::vector<bool> is_wanted;
     for (const formula::Stage::Result& result : stage->results) {

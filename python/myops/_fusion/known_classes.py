@@ -23,7 +23,18 @@ _FORMER = "_myops_former"
 _ANTI_ALIASED_PARTS = {"upsample", "act", "downsample"}
 _ANTI_ALIASED_STEPS = {
     *("replication_pad1d", "convolution", "clone", "_to_copy", "_unsafe_view"),
-    *("add", "mul", "div", "reciprocal", "pow", "exp", "sin"),
+    *(
+        "index",
+        "index_select",
+        "cat",
+        "stack",
+        "flip",
+        "constant_pad_nd",
+        "copy",
+        "new_zeros",
+        "zeros_like",
+    ),
+    *("sum", "mm", "bmm", "mv", "add", "mul", "div", "reciprocal", "pow", "exp", "sin"),
 }
 _QWEN = "transformers.models.qwen2_5_omni.modeling_qwen2_5_omni"
 
@@ -137,6 +148,8 @@ class _OnlySnakeAndFilters(aten.DispatchMode):
 
     def __torch_dispatch__(self, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = op.overloadpacket.__name__
+        if not any(x.is_floating_point() for x in aten.tensors_in((args, kwargs))):
+            return op(*args, **(kwargs or {}))  # It makes indices or a constant.
         has_other_number = name == "add" and not isinstance(args[1], Tensor) and args[1] != 1e-9
         if has_other_number or not (op.is_view or name.removesuffix("_") in _ANTI_ALIASED_STEPS):
             raise ValueError(f"it has a step that BigVGAN's layer does not have: {name}")

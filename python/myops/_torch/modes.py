@@ -13,11 +13,6 @@ from torch.utils import _device, _python_dispatch, _pytree
 from myops._torch import aten
 
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-# A container of parameters refuses to be called.
-_USUAL_CALLS = [
-    cls.__call__ for cls in (torch.nn.Module, torch.nn.ParameterList, torch.nn.ParameterDict)
-]
-
 has_function_modes = torch._C._is_torch_function_mode_enabled
 is_transformed = torch._C._are_functorch_transforms_active
 is_autocast_on = torch._C._is_any_autocast_enabled
@@ -109,8 +104,9 @@ def has_global_hooks() -> bool:
 
 def must_be_called(module: torch.nn.Module) -> bool:
     """Whether computing its class's formula in its place could give something else."""
+    is_container = isinstance(module, (torch.nn.ParameterList, torch.nn.ParameterDict))
     return (
-        type(module).__call__ not in _USUAL_CALLS
+        (type(module).__call__ is not torch.nn.Module.__call__ and not is_container)
         or any(len(getattr(module, hooks)) > 0 for hooks in HOOKS)
         or has_global_hooks()
         or "forward" in vars(module)
