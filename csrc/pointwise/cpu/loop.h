@@ -227,11 +227,9 @@ constexpr pointwise::cpu::Loop make_loop() {
   // The tests' instruction sets are slow to compile, so they take a block one register at a time.
   using V = math::Repeated<math::Native<T>, Isa::MYOPS_ISA >= Isa::portable16 ? 1 : kRegisters>;
   pointwise::cpu::Loop made{loop<Code, V, kTuned, false>, nullptr, nullptr, kBlock, Code::roles()};
-  if constexpr (kTuned && requires { Code::kByRow; }) {
-    if constexpr (Isa::MYOPS_ISA < Isa::portable16) {
-      made.rows = RowLoop<Code, V, false>::run;
-      made.rows_converting = RowLoop<Code, V, true>::run;
-    }
+  if constexpr (kTuned && Isa::MYOPS_ISA < Isa::portable16 && requires { Code::kByRow; }) {
+    made.rows = RowLoop<Code, V, false>::run;
+    made.rows_converting = RowLoop<Code, V, true>::run;
   }
   if constexpr (kTuned) {
     made.uniform = loop<Code, V, false, true>;
