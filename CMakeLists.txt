@@ -48,6 +48,7 @@ endfunction()
 add_library(myops SHARED
   csrc/detection/roi_align/cpu.cpp
   csrc/layers/anti_aliased/cpu.cpp
+  csrc/layers/stack/cpu.cpp
   csrc/pointwise/cpu/rows.cpp
   csrc/pointwise/cpu/run.cpp
   csrc/pointwise/cpu/sums.cpp
@@ -117,14 +118,16 @@ add_group(layers
   layers/taylor/layer.cpp
   layers/layer.cpp
   layers/library.cpp
-  layers/packed/layer.cpp)
+  layers/packed/layer.cpp
+  layers/stack/call.cpp
+  layers/stack/operator.cpp)
 add_library(myops::myops ALIAS myops)
 
 if(MYOPS_BUILD_TESTS AND "avx2" IN_LIST MYOPS_ISAS)
   set_target_properties(myops PROPERTIES MYOPS_EXTRA_ISAS "portable16;gpu_arithmetic")
   set_source_files_properties(
     csrc/pointwise/cpu/rows.cpp csrc/pointwise/cpu/run.cpp csrc/runtime/capability.cpp
-    csrc/detection/roi_align/cpu.cpp csrc/layers/anti_aliased/cpu.cpp
+    csrc/detection/roi_align/cpu.cpp csrc/layers/anti_aliased/cpu.cpp csrc/layers/stack/cpu.cpp
     "${PROJECT_BINARY_DIR}/myops_sources/myops_definitions.cpp"
     "${PROJECT_BINARY_DIR}/myops_sources/rpn_definitions.cpp"
     PROPERTIES COMPILE_DEFINITIONS MYOPS_WITH_TEST_ISAS)
@@ -140,6 +143,7 @@ target_include_directories(myops PUBLIC
 _myops_add_for_each_isa(myops staging "#include <myops/pointwise/cpu/staging_kernels.h>")
 _myops_add_for_each_isa(myops roi_align "#include <myops/detection/roi_align/cpu_kernels.h>")
 _myops_add_for_each_isa(myops resampling "#include <myops/layers/anti_aliased/cpu_kernels.h>")
+_myops_add_for_each_isa(myops products "#include <myops/layers/stack/product_kernels.h>")
 _myops_add_for_each_isa(myops interpreter
   "#include <myops/pointwise/evaluator/interpreter_loops.h>")
 _myops_add_formulas(myops myops ${MYOPS_HAS_CUDA} ACCESSOR catalogue_definitions

@@ -14,25 +14,21 @@ bool is_transformed(const at::Tensor& tensor) {
          (tensor.key_set().has_any(kTransforms) || torch::autograd::isFwGradDefined(tensor));
 }
 
+variable_list in_their_places(variable_list computed, const std::vector<int>& wanted,
+                              size_t count) {
+  variable_list gradients(count);
+  for (size_t i = 0; i < wanted.size(); ++i) gradients[wanted[i]] = std::move(computed[i]);
+  return gradients;
+}
+
 variable_list backward_by_kernel(const LayerCall& call, const at::Tensor& gradient,
-                                 const std::vector<int64_t>& wanted) {
+                                 const std::vector<int>& wanted) {
   torch::jit::Stack stack = call.to_stack();
-  stack.insert(stack.begin(), {gradient, wanted});
+  stack.insert(stack.begin(), {gradient, std::vector<int64_t>(wanted.begin(), wanted.end())});
   c10::Dispatcher::singleton()
       .findSchemaOrThrow(call.layer->backward_name().c_str(), "")
       .callBoxed(stack);
-  return stack.back().toTensorVector();
-}
-
-variable_list backward_by_composition(LayerCall call, const at::Tensor& gradient,
-                                      const std::vector<int64_t>& wanted) {
-  const bool creates_graph = at::GradMode::is_enabled();
-  const at::AutoGradMode recording(true);
-  variable_list inputs;
-  // One tensor may be given twice, or be computed from another. Aliases keep their gradients apart.
-  for (const int64_t i : wanted) inputs.push_back(call.tensors[i] = call.tensors[i].alias());
-  return torch::autograd::grad({compose(call)}, inputs, {gradient}, creates_graph, creates_graph,
-                               /*allow_unused=*/true);
+  return in_their_places(stack.back().toTensorVector(), wanted, call.tensors.size());
 }
 
 // Its node saves the call's tensors, and has an edge for each.
@@ -52,14 +48,11 @@ struct LayerRule {
     LayerCall call = without_tensors;
     call.tensors = context.tensors;
     const at::Tensor& gradient = incoming[0];
-    const std::vector<int64_t> wanted(context.wanted.begin(), context.wanted.end());
-    variable_list gradients(call.tensors.size());
-    if (!gradient.defined() || wanted.empty()) return gradients;
-    variable_list computed = at::GradMode::is_enabled() || is_transformed(gradient)
-                                 ? backward_by_composition(call, gradient, wanted)
-                                 : backward_by_kernel(call, gradient, wanted);
-    for (size_t i = 0; i < wanted.size(); ++i) gradients[wanted[i]] = std::move(computed[i]);
-    return gradients;
+    if (!gradient.defined() || context.wanted.empty()) return variable_list(call.tensors.size());
+    if (!at::GradMode::is_enabled() && !is_transformed(gradient))
+      return backward_by_kernel(call, gradient, context.wanted);
+    return backward_by_composition([&] { return compose(call); }, call.tensors, gradient,
+                                   context.wanted);
   }
 
   LayerCall without_tensors;
@@ -81,6 +74,23 @@ bool has_kernels(const LayerCall& call) {
 at::Tensor compose(const LayerCall& call) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   return call.layer->compose(call);
+}
+
+variable_list backward_by_composition(c10::function_ref<at::Tensor()> composition,
+                                      variable_list& tensors, const at::Tensor& gradient,
+                                      const std::vector<int>& wanted) {
+  const bool creates_graph = at::GradMode::is_enabled();
+  const at::AutoGradMode recording(true);
+  variable_list inputs;
+  // One tensor may be given twice, or be computed from another. Aliases keep their gradients apart.
+  for (const int i : wanted) {
+    at::Tensor& tensor = tensors[i];
+    tensor = tensor.requires_grad() ? tensor.alias() : tensor.detach().requires_grad_();
+    inputs.push_back(tensor);
+  }
+  return in_their_places(torch::autograd::grad({composition()}, inputs, {gradient}, creates_graph,
+                                               creates_graph, /*allow_unused=*/true),
+                         wanted, tensors.size());
 }
 
 void autograd_kernel(const Layer& layer, const c10::OperatorHandle& op, c10::DispatchKeySet keys,

@@ -3,25 +3,33 @@
 
 namespace myops::layers {
 
+pointwise::FormulaPointer formula_of_layer(const std::string& op, const char* layer) {
+  pointwise::FormulaPointer formula = op.find('\n') != op.npos
+                                          ? pointwise::Formula::find(op)
+                                          : pointwise::find_operator(op).formula();
+  TORCH_CHECK(formula->value.result_count() == 1, layer, ": ", formula->op,
+              " has several results, and a layer takes a formula of one");
+  return formula;
+}
+
+at::Tensor layer_tensor(const c10::IValue& value, const char* layer) {
+  if (value.isNone() || !value.toTensor().defined()) return {};
+  const at::Tensor& tensor = value.toTensor();
+  check_dense(tensor, layer, "each tensor");
+  // The dispatcher does this for other arguments, but not for a list of optional tensors.
+  return tensor.is_neg() || tensor._is_zerotensor() ? tensor.clone() : tensor;
+}
+
 LayerCall::LayerCall(const Layer& layer, c10::ArrayRef<c10::IValue> given)
     : layer(&layer),
       op(given[0].toStringRef()),
-      formula(op.find('\n') != op.npos ? pointwise::Formula::find(op)
-                                       : pointwise::find_operator(op).formula()),
+      formula(formula_of_layer(op, layer.name)),
       numbers(given[2].toDoubleVector()),
       options(given.slice(3 + layer.own_tensors).vec()) {
   TORCH_CHECK(given[1].toListRef().size() == numbers.size(), layer.name,
               ": arguments and numbers must be equally long");
-  TORCH_CHECK(formula->value.result_count() == 1, layer.name, ": ", formula->op,
-              " has several results, and a layer takes a formula of one");
   for (const auto values : {given[1].toListRef(), given.slice(3, layer.own_tensors)}) {
-    for (const c10::IValue& value : values) {
-      at::Tensor& tensor = tensors.emplace_back(value.isNone() ? at::Tensor() : value.toTensor());
-      if (!tensor.defined()) continue;
-      check_dense(tensor, layer.name, "each tensor");
-      // The dispatcher does this for other arguments, but not for a list of optional tensors.
-      if (tensor.is_neg() || tensor._is_zerotensor()) tensor = tensor.clone();
-    }
+    for (const c10::IValue& value : values) tensors.push_back(layer_tensor(value, layer.name));
   }
 }
 

@@ -17,6 +17,12 @@ using pointwise::Target;
 
 struct Layer;
 
+// From a qualified name, or a formula's text.
+pointwise::FormulaPointer formula_of_layer(const std::string& op, const char* layer);
+
+// Undefined for None.
+at::Tensor layer_tensor(const c10::IValue& value, const char* layer);
+
 struct LayerCall {
   // From the values of the schema's arguments, and back.
   LayerCall(const Layer& layer, c10::ArrayRef<c10::IValue> given);
@@ -70,6 +76,12 @@ extern const Layer kActivatedLinear, kAntiAliased, kLaplacianRows, kPacked, kTay
 
 // With autocast off, since a layer chooses its own types.
 at::Tensor compose(const LayerCall& call);
+
+// A gradient for each wanted one of `tensors`, which it replaces before `composition` reads them.
+std::vector<at::Tensor> backward_by_composition(c10::function_ref<at::Tensor()> composition,
+                                                std::vector<at::Tensor>& tensors,
+                                                const at::Tensor& gradient,
+                                                const std::vector<int>& wanted);
 
 void autograd_kernel(const Layer& layer, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                      torch::jit::Stack& stack);

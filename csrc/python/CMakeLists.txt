@@ -1,6 +1,6 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
-Python_add_library(_C MODULE WITH_SOABI formula.cpp module.cpp saved.cpp)
+Python_add_library(_C MODULE WITH_SOABI formula.cpp module.cpp saved.cpp wanted.cpp)
 target_link_libraries(_C PRIVATE myops "${MYOPS_TORCH_ROOT}/lib/libtorch_python.so")
 set_target_properties(_C PROPERTIES UNITY_BUILD ON CXX_VISIBILITY_PRESET hidden
                       INSTALL_RPATH "$ORIGIN/lib")

@@ -5,6 +5,7 @@
 #include <myops/pointwise/schemas/operator.h>
 #include <myops/python/formula.h>
 #include <myops/python/saved.h>
+#include <myops/python/wanted.h>
 #include <myops/runtime/cache.h>
 #include <myops/runtime/capability.h>
 #include <pybind11/pybind11.h>
@@ -189,6 +190,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("formula_keys", myops::pointwise::formula_keys);
   myops::bind_formulas(module);
   myops::bind_saved_tensors(module);
+  myops::bind_wanted_gradients(module);
   module.def("overloads_of", torch::wrap_pybind_function(myops::overloads_of));
   module.def("define_operator",
              torch::wrap_pybind_function_no_gil(myops::pointwise::define_operator));

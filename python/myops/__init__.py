@@ -12,10 +12,11 @@ from myops._layers.activated_linear import activated_linear
 from myops._layers.anti_aliased import anti_aliased
 from myops._layers.packed import packed
 from myops._torch.integration import decompositions
+from myops._with_derivatives import with_derivatives
 from myops.detection import roi_align, rpn_inv_normalize
 from myops.functional import *  # noqa: F403
 
 __version__: str = BUILD["version"]
 __all__ = ["convert", "decompositions", "define", "nn", "revert", "roi_align", "rpn_inv_normalize"]
 __all__ += ["activated_linear", "anti_aliased", "derivatives", "laplacian", "packed"]
-__all__ += functional.__all__
+__all__ += ["with_derivatives", *functional.__all__]

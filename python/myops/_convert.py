@@ -48,11 +48,18 @@ def convert(
         and not obstacles.get(module)
         and not offers.isdisjoint(module.modules())
     }
+    answers = {
+        m: conversion.answers
+        for m in model.modules()
+        if (conversion := subclass.conversion_of(type(m))) and conversion.answers
+    }
     classes = {
         m: subclass.converted_class(
-            Conversion(_own_class(m), compile, verbose, recompute, m in fused, m in ends)
+            Conversion(
+                _own_class(m), compile, verbose, recompute, m in fused, m in ends, answers.get(m)
+            )
         )
-        for m in fused | ends
+        for m in fused | ends | answers.keys()
     }
 
     replaced: Counter[str] = Counter()
@@ -78,7 +85,7 @@ def convert(
 
 
 def revert(model: Model) -> Model:
-    """Gives each module that `convert` changed its own class back, and returns the model."""
+    """Undoes `convert` and `with_derivatives`, and returns the model."""
     _check_is_module(model, "revert")
     for module in model.modules():
         known_classes.restore(module)

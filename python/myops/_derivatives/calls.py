@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from myops import functional
 from myops._derivatives import composite, pointwise
-from myops._derivatives.errors import refuse_escape
+from myops._derivatives.errors import Refusal, escape
 from myops._derivatives.points import Points
 from myops._derivatives.tape import Tape
 from myops._torch import aten, checkpoints, modes
@@ -54,7 +54,7 @@ class Calls(TorchFunctionMode):
         name = getattr(function, "__name__", "")
         if self.tape.copies and name != "__get__":
             for tensor in filter(self._is_new_leaf, aten.tensors_in((args, kwargs))):
-                self._attach(tensor.requires_grad_(False))
+                self._attach(tensor if self.tape.only_watches else tensor.requires_grad_(False))
         if name in _ESCAPES or name in ("requires_grad_", "__set__", "register_hook"):
             is_handled, result = self._on_tensor(function, name, args, kwargs)
             if is_handled:
@@ -89,23 +89,25 @@ class Calls(TorchFunctionMode):
             self.tape.give_up("a hook on a tensor")
         attribute = getattr(getattr(function, "__self__", None), "__name__", "")
         if name in _ESCAPES and depends:
-            refuse_escape(self.tape.caller, _ESCAPES[name])
+            self.tape.refuse(escape(self.tape.caller, _ESCAPES[name]))
         if (name in _ESCAPES and name != "tolist") or attribute == "data":
             self.tape.before_write(tensor)
         is_required = name == "requires_grad_" or attribute == "requires_grad"
         is_required = is_required and modes.unwrapped(tensor)[0] is tensor  # Not torch.func's own.
         if depends and is_required and next(iter((*args[1:], *kwargs.values())), True):
-            self._attach(tensor)
-            return True, tensor if name == "requires_grad_" else None
+            if not tensor.requires_grad:
+                self._attach(tensor)
+            return not self.tape.only_watches, tensor if name == "requires_grad_" else None
         return False, None
 
     def _attach(self, tensor: Tensor) -> None:
         """As in `x.clone().detach().requires_grad_()`, which is meant to keep its derivatives."""
-        if tensor.requires_grad:
+        if self.tape.only_watches:
+            self.tape.refuse(Refusal(f"myops.{self.tape.caller}: f makes a new leaf out of x"))
             return
         origin = self.tape.origin_of(tensor)
         if origin is None or origin.shape != tensor.shape:
-            raise RuntimeError(
+            raise Refusal(
                 f"myops.{self.tape.caller}: a constant that was computed from x is made to require "
                 "gradients. Only a detached copy can have its derivatives back, so do not detach it"
             )

@@ -1,7 +1,7 @@
 """Refusals and warnings, which name the user's line."""
 
 import warnings
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 from myops._tracing.errors import Place, here
 
@@ -11,6 +11,10 @@ if TYPE_CHECKING:
 _WARNED: set[tuple[str, Place | None]] = set()
 
 
+class Refusal(RuntimeError):
+    """Of a function whose derivatives could be wrong, or would be slow."""
+
+
 class NeedsReverseMode(Exception):
     """The model does something that derivatives cannot be carried through."""
 
@@ -18,19 +22,19 @@ class NeedsReverseMode(Exception):
         self.what, self.place = what, place
 
 
-def _at(place: Place | None) -> str:
+def at(place: Place | None) -> str:
     return f"\n  {place[0]}:{place[1]}" if place else ""
 
 
-def refuse_mixing(caller: str, doubt: "Doubt") -> NoReturn:
-    raise RuntimeError(
+def mixing(caller: str, doubt: "Doubt") -> Refusal:
+    return Refusal(
         f"myops.{caller}: {doubt.what} mixes the points, so no point has derivatives of its own. "
-        f"f must treat each point of x independently{_at(doubt.place)}"
+        f"f must treat each point of x independently{at(doubt.place)}"
     )
 
 
-def refuse_escape(caller: str, route: str) -> NoReturn:
-    raise RuntimeError(
+def escape(caller: str, route: str) -> Refusal:
+    return Refusal(
         f"myops.{caller}: {route} takes a value that depends on x out of PyTorch, where its "
         "derivatives cannot follow. Use PyTorch's operators, and torch.where in place of if"
     )
@@ -39,9 +43,9 @@ def refuse_escape(caller: str, route: str) -> NoReturn:
 def warn_or_raise(message: str, place: Place | None, raises: bool) -> None:
     """It warns once for each line."""
     caller = here()
-    message += _at(place := place or caller)
+    message += at(place := place or caller)
     if raises:
-        raise RuntimeError(message)
+        raise Refusal(message)
     if (message, caller) not in _WARNED:
         warnings.warn_explicit(message, UserWarning, *(place or ("<unknown>", 0)))
         _WARNED.add((message, caller))

@@ -60,8 +60,6 @@ def product(left: Tensor, right: Tensor, carries_left: bool) -> Tensor:
         return left @ right if right.dim() > 2 else right @ left.mT
     if right.dim() > 2:
         return left @ right
-    if right.dim() == 2 and 2 * right.size(0) < right.size(1):
-        right = right.contiguous()  # A first layer's gradient is then computed twice as fast.
     # matmul would choose between one product and many by which side requires a gradient.
     return (left.flatten(0, 1) @ right).unflatten(0, left.shape[:2])
 

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from myops._derivatives import rules
-from myops._derivatives.chains import Carried, Chains, Operand
+from myops._derivatives.carried import Carried, Operand
+from myops._derivatives.chains import Chains
 from myops._derivatives.errors import NeedsReverseMode
 from myops._derivatives.plan import Plan
 from myops._derivatives.tape import Constant, Found, Step, Tape, Value
@@ -30,10 +31,15 @@ class Replay:
         self.carried.update(zip(tape.seeds, seeds, strict=True))
         reads = [[x for x in aten.leaves_in(step.given) if isinstance(x, Value)] for step in steps]
         last_reader = {value: step for step, own in zip(steps, reads, strict=True) for value in own}
-        for step, own in zip(steps, reads, strict=True):
-            self._apply(step, own)
-            for value in {value for value in own if last_reader[value] is step}.difference(ends):
-                del self.carried[value]
+        self.chains.alive.append(self.carried.values())
+        try:
+            for step, own in zip(steps, reads, strict=True):
+                self._apply(step, own)
+                for value in own:
+                    if last_reader[value] is step and value not in ends:
+                        self.carried.pop(value, None)
+        finally:
+            self.chains.alive.pop()
         if any(end and end not in self.carried for end in ends):
             raise NeedsReverseMode("a result that has no derivatives")
         pairs = zip(results, ends, strict=True)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from myops import _C
 from myops._derivatives import composite, linear, matrices, pointwise
-from myops._derivatives.chains import Carried
+from myops._derivatives.carried import Carried
 from myops._derivatives.errors import NeedsReverseMode
 from myops._derivatives.tape import Constant, Step, Value
 from myops._torch import aten, integration
@@ -141,16 +141,26 @@ def _product(replay: "Replay", step: Step) -> Any:
             return matrices.product(
                 replay.plan, replay.rows_of(left), replay.rows_of(right)[..., None]
             )[..., 0]
-        rows = matrices.product(replay.plan, replay.rows_of(left), replay.rows_of(right))
+        found = Carried(matrices.product(replay.plan, replay.rows_of(left), replay.rows_of(right)))
+    elif isinstance(right, Constant) and right.tensor.dim() == 2 and aten.has_storage(right.tensor):
+        found = replay.chains.linear(replay.carried[left], right.tensor.t())
     else:
         sides = [replay.rows_of(x) if isinstance(x, Value) else x.tensor for x in (left, right)]
-        rows = linear.product(sides[0], sides[1], isinstance(left, Value))
-    # The bias joins the formula that follows.
-    return (
-        replay.chains.wait(pointwise.SUM, [Carried(rows), replay.operand(added[0])])
-        if added
-        else rows
-    )
+        found = Carried(linear.product(sides[0], sides[1], isinstance(left, Value)))
+    return _with_bias(replay, found, added[0] if added else None)
+
+
+@_rule("linear")
+def _linear_layer(replay: "Replay", step: Step) -> Any:
+    source, weight, bias = step.given.values()
+    return _with_bias(replay, replay.chains.linear(replay.carried[source], weight.tensor), bias)
+
+
+def _with_bias(replay: "Replay", product: Carried, bias: Value | Constant | None) -> Carried:
+    """It joins the formula that follows."""
+    if bias is None:
+        return product
+    return replay.chains.wait(pointwise.SUM, [product, replay.operand(bias)])
 
 
 @_rule("convolution")

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -10,8 +10,9 @@ from torch import Tensor
 
 from myops._derivatives import reverse_mode
 from myops._derivatives.calls import Calls
-from myops._derivatives.chains import Carried, Chains
-from myops._derivatives.errors import NeedsReverseMode, refuse_mixing, warn_or_raise
+from myops._derivatives.carried import Carried
+from myops._derivatives.chains import Chains
+from myops._derivatives.errors import NeedsReverseMode, Refusal, at, mixing, warn_or_raise
 from myops._derivatives.plan import Plan
 from myops._derivatives.points import Doubt, Points
 from myops._derivatives.replay import Replay
@@ -28,6 +29,7 @@ class Options(NamedTuple):
     compile: bool | None
     strict: bool
     independent: bool
+    only_watches: bool = False  # Then f runs to its end, and does what it would do unwatched.
 
 
 def differentiate(f: Function, x: Tensor, plan: Plan, options: Options) -> list[Tensor]:
@@ -43,46 +45,50 @@ def differentiate(f: Function, x: Tensor, plan: Plan, options: Options) -> list[
         if modes.is_transformed():
             # Inside a transform, only another one can give x a gradient.
             found: list[Tensor] = torch.func.vjp(
-                lambda own: _Call(f, own.view_as(own), plan, options).by_reverse_mode(), x
+                lambda own: Call(f, own.view_as(own), plan, options).check().by_reverse_mode(), x
             )[0]
         else:
             with aten.without_function_modes():  # An outer call would give x its derivatives back.
                 own = x.clone() if x.is_inference() else x
                 own = (own if own.requires_grad else own.detach().requires_grad_()).view_as(own)
-            call = _Call(f, own, plan, options)
+            call = Call(f, own, plan, options)
             with contextlib.closing(call.tape):
-                found = call.by_any_route(x, records)
+                found = call.check().by_any_route(x, records)
     return found if records else [each.detach() for each in found]
 
 
-class _Call:
+class Call:
     def __init__(self, f: Function, x: Tensor, plan: Plan, options: Options) -> None:
         self.x, self.plan, self.options = x, plan, options
-        given, leading = x.clone(memory_format=torch.contiguous_format), range(x.dim() - 1)
-        is_transformed = modes.is_transformed()
-        points = Points(*modes.unwrapped(given, leading), is_transformed)
-        self.tape = Tape([] if is_transformed else [given], points, options.caller)
-        with _watching(self.tape, points):
-            self.value = value = f(given)
-        self._check_result()
-        self.points = points
+        given = x.clone(memory_format=torch.contiguous_format)
+        self._is_transformed = modes.is_transformed()
+        self.points = Points(*modes.unwrapped(given, range(x.dim() - 1)), self._is_transformed)
+        seeds = [] if self._is_transformed else [given]
+        self.tape = Tape(seeds, self.points, options.caller, options.only_watches)
+        with self.tape, Calls(self.tape, self.points):
+            self.value = f(given)
 
-        real, axes = modes.unwrapped(value, leading)
+    def check(self) -> "Call":
+        options, points, value = self.options, self.points, self.value
+        if self.tape.refusal:
+            raise Refusal(self.tape.refusal)
+        self._check_result()
+        real, axes = modes.unwrapped(value, range(self.x.dim() - 1))
         dependence = points.dependence_of(real)
         if dependence and dependence.points is None and dependence.is_hidden:
-            raise RuntimeError(
+            raise Refusal(
                 f"myops.{options.caller}: f computes its result under no_grad, without derivatives"
             )
         self.doubt: Doubt | None = points.doubt_of(real, axes) if value.requires_grad else None
         self.found: Found | NeedsReverseMode = [], []
         try:
-            self.found = self.found if is_transformed else self.tape.steps_to([value])
+            self.found = self.found if self._is_transformed else self.tape.steps_to([value])
         except NeedsReverseMode as obstacle:
             self.found = obstacle.with_traceback(None)
             if self.tape.has_missed_a_path and not points.has_followed_detached:
                 self.doubt = self.doubt or Doubt("work in another thread, or in C++,", False, None)
         if self.doubt and self.doubt.is_mixing:
-            refuse_mixing(options.caller, self.doubt)
+            raise mixing(options.caller, self.doubt)
         if self.doubt and not options.independent:
             warn_or_raise(
                 f"myops.{options.caller}: {self.doubt.what} may mix the points. If f treats each "
@@ -90,6 +96,7 @@ class _Call:
                 self.doubt.place,
                 raises=self._refuses_doubts(),
             )
+        return self
 
     def _refuses_doubts(self) -> bool:
         """laplacian was released without these checks, so it only warns."""
@@ -146,18 +153,29 @@ class _Call:
             nodes = reverse_mode.nodes_between(self.value, self.x)
             if not reverse_mode.inexact_node(nodes):
                 return self.by_reverse_mode(nodes)
-        found = self.found
-        if not isinstance(found, NeedsReverseMode):
-            try:
-                with torch.set_grad_enabled(records):
-                    chains, seeds = Chains(plan, self.options.compile), [Carried(self._seed(x))]
-                    (end,) = Replay(plan, chains, caller).run(self.tape, found, seeds, [self.value])
-                    return plan.results(chains.rows_of(end))
-            except NeedsReverseMode as obstacle:
-                found = NeedsReverseMode(obstacle.what, obstacle.place)
-        message = f"myops.{caller}: {found.what} has no quick rule, so this takes nested autograd"
-        warn_or_raise(message, found.place, raises=self.options.strict)
+        try:
+            with torch.set_grad_enabled(records):
+                return plan.results(self._rows(x))
+        except NeedsReverseMode as obstacle:
+            what, place = obstacle.what, obstacle.place
+        message = f"myops.{caller}: {what} has no quick rule, so this takes nested autograd"
+        warn_or_raise(message, place, raises=self.options.strict)
         return self.by_reverse_mode()
+
+    def rows(self, x: Tensor) -> Tensor:
+        """By the quick route, or not at all."""
+        try:
+            return self._rows(x)
+        except NeedsReverseMode as obstacle:
+            what, place = obstacle.what, obstacle.place
+        raise Refusal(f"myops.{self.options.caller}: {what} has no quick rule{at(place)}")
+
+    def _rows(self, x: Tensor) -> Tensor:
+        if isinstance(self.found, NeedsReverseMode):
+            raise NeedsReverseMode(self.found.what, self.found.place)
+        chains, seeds = Chains(self.plan, self.options.compile), [Carried(self._seed(x))]
+        replay = Replay(self.plan, chains, self.options.caller)
+        return chains.rows_of(replay.run(self.tape, self.found, seeds, [self.value])[0])
 
     def _seed(self, x: Tensor) -> Tensor:
         rows = x.new_zeros(len(self.plan.rows) - 1, *x.shape)
@@ -165,9 +183,3 @@ class _Call:
             if len(columns) == 1:
                 rows[place - 1].select(-1, columns[0]).fill_(1)
         return torch.cat([x[None], rows])
-
-
-@contextlib.contextmanager
-def _watching(tape: Tape, points: Points) -> Iterator[None]:
-    with tape, Calls(tape, points):
-        yield

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from myops._derivatives.axes import is_training_batch_norm
-from myops._derivatives.errors import NeedsReverseMode, refuse_escape, refuse_mixing
+from myops._derivatives.errors import NeedsReverseMode, Refusal, escape, mixing
 from myops._derivatives.points import Doubt, Points
 from myops._torch import aten, modes, saved
 from myops._tracing.errors import Place, here
@@ -72,10 +72,17 @@ def _is_real_number(tensor: Tensor) -> bool:
 
 
 class Tape(aten.DispatchMode):
-    def __init__(self, seeds: Sequence[Tensor], points: Points | None, caller: str) -> None:
-        """With no seeds it only follows the points."""
+    def __init__(
+        self,
+        seeds: Sequence[Tensor],
+        points: Points | None,
+        caller: str,
+        only_watches: bool = False,
+    ) -> None:
+        """With no seeds it only follows the points. One that only watches lets f run to its end."""
         super().__init__()
-        self.points, self.caller = points, caller
+        self.points, self.caller, self.only_watches = points, caller, only_watches
+        self.refusal: str | None = None
         self.steps: list[Step] = []
         self.obstacle: NeedsReverseMode | None = None
         self.unrecorded: NeedsReverseMode | None = None  # It may lie on a path from x.
@@ -94,6 +101,11 @@ class Tape(aten.DispatchMode):
 
     def give_up(self, reason: str) -> None:
         self.obstacle = self.obstacle or NeedsReverseMode(reason, here())
+
+    def refuse(self, refusal: Refusal) -> None:
+        if not self.only_watches:
+            raise refusal
+        self.refusal = self.refusal or str(refusal)
 
     def _new_value(self, step: Step | None, tensor: Tensor) -> Value:
         address = _address_of(tensor)
@@ -261,14 +273,14 @@ class Tape(aten.DispatchMode):
 
     def _check(self, name: str, given: dict[str, Any], active: Sequence[Any]) -> None:
         if name == "_local_scalar_dense":
-            refuse_escape(self.caller, "item()")
+            self.refuse(escape(self.caller, "item()"))
         if active and not self.unrecorded and modes.is_in_autograd_function():
             self.unrecorded = NeedsReverseMode("a torch.autograd.Function", here())
         # Before it can update its running statistics. Instance norm makes the points its channels.
         if is_training_batch_norm(name, given):
             for _, _, own in active:
                 if not isinstance(own, Doubt) and any(digit.axis != 1 for digit in own):
-                    refuse_mixing(self.caller, Doubt("batch norm in training", True, here()))
+                    self.refuse(mixing(self.caller, Doubt("batch norm in training", True, here())))
 
     def close(self) -> None:
         """A step and its values refer to one another, and would keep its constants alive."""

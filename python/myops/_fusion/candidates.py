@@ -97,17 +97,22 @@ def is_candidate(module: Module) -> bool:
     )
 
 
+def obstacle_to_subclass(module: Module, original: type[Module]) -> str:
+    """Why a subclass cannot take over its forward method, or else nothing."""
+    forward = inspect.getattr_static(original, "forward")
+    if "forward" in vars(module) or not inspect.isfunction(forward) or isinstance(module, _FIXED):
+        return "its forward method has been replaced"
+    return "it passes its own class to super()" if _names_its_own_class(original) else ""
+
+
 def obstacle_of(module: Module, original: type[Module], recompute: bool) -> str:
     """Why its structure rules a candidate out, or else nothing."""
-    forward = inspect.getattr_static(original, "forward")
-    if "forward" in vars(module) or not inspect.isfunction(forward):
-        return "its forward method has been replaced"
-    if _names_its_own_class(original):
-        return "it passes its own class to super()"
+    if obstacle := obstacle_to_subclass(module, original):
+        return obstacle
     if any(map(nn.utils.parametrize.is_parametrized, module.modules())):
         return "it is parametrized"
     gains = _TORCHS_FORMULAS + _TORCHS_SINGLE_PASSES * recompute
-    if str(forward.__module__).startswith("torch.nn.") and (
+    if str(original.forward.__module__).startswith("torch.nn.") and (
         not isinstance(module, gains) or getattr(module, "inplace", False)
     ):
         return "it is already one pass over memory"

@@ -29,6 +29,7 @@ class Conversion:
     recompute: bool = True
     fuses: bool = True
     ends_model: bool = False  # What is saved last in its call is saved last in the model.
+    answers: tuple[int, bool | None] | None = None  # The options of `with_derivatives`.
 
 
 def import_dynamo() -> None:

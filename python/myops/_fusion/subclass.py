@@ -6,16 +6,18 @@ import copyreg
 import functools
 import inspect
 import types
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.nn import Module
 
+from myops._derivatives import answering_call
 from myops._fusion import capture, recompute
 from myops._fusion.capture import Conversion
 
 _CONVERSION = "_myops_conversion"
-_PICKLED = ("compile", "recompute", "fuses", "ends_model")
+_PICKLED = ("compile", "recompute", "fuses", "ends_model", "answers")
 _KEPT_CLASSES = 256  # Beyond these, a class lives only as long as its modules.
 
 
@@ -26,10 +28,24 @@ class _Unannounced(Module):
         pass
 
 
+def _runner_of(conversion: Conversion) -> Callable[[Module, Any, Any], Any]:
+    if conversion.answers is None:
+        return functools.partial(capture.run, conversion)
+
+    def forward(module: Module, /, *args: Any, **kwargs: Any) -> Any:
+        if conversion.fuses:
+            return capture.run(conversion, module, args, kwargs)
+        return conversion.original.forward(module, *args, **kwargs)
+
+    return functools.partial(
+        answering_call.run, answering_call.Answers(*conversion.answers), forward
+    )
+
+
 def _forward_of(conversion: Conversion) -> Any:
     # TorchScript compiles the original's source, but looks its names up from here.
     _myops_class, _myops_is_compiling = conversion.original, torch.compiler.is_dynamo_compiling
-    _myops_run = functools.partial(capture.run, conversion)
+    _myops_run = _runner_of(conversion)
 
     def forward(self: Module, /, *args: Any, **kwargs: Any) -> Any:
         if _myops_is_compiling():
@@ -66,7 +82,7 @@ def converted_class(conversion: Conversion) -> type[Module]:
 
     members = {name: getattr(original, name) for name in ("__module__", "__qualname__", "__doc__")}
     members |= {"__reduce_ex__": __reduce_ex__, _CONVERSION: conversion}
-    members |= {"forward": _forward_of(conversion)} if conversion.fuses else {}
+    members |= {"forward": _forward_of(conversion)} if conversion.fuses or conversion.answers else {}
     members |= {"_call_impl": _call_impl} if conversion.ends_model else {}
     # TorchScript reads the first that it finds among the bases.
     members["__annotations__"] = next(filter(None, map(inspect.get_annotations, original.__mro__)))
@@ -109,6 +125,6 @@ def new_converted(original: Any, compile: bool, *arguments: Any) -> Module:
     return new_with_options(original, {"compile": compile}, *arguments)
 
 
-def new_with_options(original: Any, options: dict[str, bool], *arguments: Any) -> Module:
+def new_with_options(original: Any, options: dict[str, Any], *arguments: Any) -> Module:
     converted: Any = converted_class(Conversion(original, **options))
     return converted.__new__(converted, *arguments)
