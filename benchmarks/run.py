@@ -66,6 +66,7 @@ SUITES = {
     "vocoder": suite_layers.vocoder,
     "laplacian": suite_laplacian.cases,
     "equations": suite_equations.cases,
+    "deepxde": suite_equations.in_deepxde,
     "inductor": suite_inductor.cases,
     "compiled-models": suite_inductor.models,
 }

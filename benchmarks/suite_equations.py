@@ -14,13 +14,15 @@ from equations import EQUATIONS, SignedDistance, nested, tanh_network
 from timing import OURS, Case, Work
 
 NESTED = "nested autograd"
+TRACED = "the same under Inductor"
 TARGETS = {
-    "Burgers": 1.3,
-    "KdV": 2.2,
-    "elasticity": 2.2,
-    "Kuramoto-Sivashinsky": 4,
-    "biharmonic plate": 4,
-    "Monge-Ampère": 1.3,
+    "Burgers": {NESTED: 2.2, TRACED: 1.3},
+    "Helmholtz": {NESTED: 3, TRACED: 1.3},
+    "KdV": {NESTED: 2.2},
+    "elasticity": {NESTED: 2.2},
+    "Kuramoto-Sivashinsky": {NESTED: 7, TRACED: 1.3},
+    "biharmonic plate": {NESTED: 4},
+    "Monge-Ampère": {NESTED: 1.3},
 }
 
 Loss = Callable[[Callable[..., Any], Callable[[Tensor], Tensor], Tensor], Tensor]
@@ -42,7 +44,7 @@ def _step(network: nn.Module, gradients_of: Callable[[nn.Module], Sequence[Tenso
     return step
 
 
-def _case(name: str, network: nn.Module, x: Tensor, loss: Loss, target: float) -> Case:
+def _case(name: str, network: nn.Module, x: Tensor, loss: Loss, targets: dict[str, float]) -> Case:
     def gradients(differentiate: Callable[..., Any]) -> Callable[[nn.Module], Sequence[Tensor]]:
         return lambda own: torch.autograd.grad(
             loss(differentiate, own, x), list(own.parameters()), materialize_grads=True
@@ -59,10 +61,10 @@ def _case(name: str, network: nn.Module, x: Tensor, loss: Loss, target: float) -
     ways = {
         OURS: gradients(functools.partial(myops.derivatives, compile=True, strict=True)),
         NESTED: gradients(nested),
-        "the same under Inductor": lambda own: traced(dict(own.named_parameters()), x),
+        TRACED: lambda own: traced(dict(own.named_parameters()), x),
         "our evaluator": gradients(functools.partial(myops.derivatives, compile=False)),
     }
-    return Case(name, {who: _step(network, way) for who, way in ways.items()}, {NESTED: target})
+    return Case(name, {who: _step(network, way) for who, way in ways.items()}, targets)
 
 
 def cases(device: torch.device) -> Iterator[Case]:
@@ -71,6 +73,29 @@ def cases(device: torch.device) -> Iterator[Case]:
         x = torch.rand(2560, 2, device=device)
         yield _case(name, network, x, _loss_of(wanted, residual), TARGETS[name])
     eikonal = _loss_of([(0,), (1,), (2,)], lambda *slopes: torch.cat(slopes, 1).norm(dim=1) - 1)
-    yield _case(
-        "eikonal", SignedDistance().to(device), torch.rand(2560, 3, device=device), eikonal, 1
-    )
+    field, x = SignedDistance().to(device), torch.rand(2560, 3, device=device)
+    yield _case("eikonal", field, x, eikonal, {NESTED: 1})
+    burgers = _loss_of(*EQUATIONS["Burgers"][1:])
+    for name, widths, points, target in [
+        ("three layers of 20", [20] * 3, 2560, 1.2),
+        ("100 points", [64] * 4, 100, 1),
+    ]:
+        network, x = tanh_network(2, *widths, 1).to(device), torch.rand(points, 2, device=device)
+        yield _case(f"Burgers, {name}", network, x, burgers, {NESTED: target})
+
+
+def in_deepxde(_device: torch.device) -> Iterator[Case]:
+    """The library's own training step, before and after with_derivatives."""
+    import deepxde_problems
+
+    def step_of(*options: Any) -> Work:
+        model = deepxde_problems.model_of(*options)
+        return functools.partial(model.train_step, *model.data.train_next_batch())
+
+    for name, target in {"Kovasznay": 3, "Euler beam": 3, "Burgers": 1.2}.items():
+        steps = {
+            OURS: step_of(name, True, True),
+            NESTED: step_of(name, False),
+            "our evaluator": step_of(name, True, False),
+        }
+        yield Case(name, steps, {NESTED: target})

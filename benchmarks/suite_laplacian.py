@@ -52,7 +52,7 @@ def cases(device: torch.device) -> Iterator[Case]:
     )
     for (name, ours, eager, slopes, initial), inputs, width, count, target in [
         (tanh, 2, 64, 2560, 2.2),
-        (tanh, 3, 128, 4096, 2.6),
+        (tanh, 3, 128, 4096, 3),
         (tanh, 10, 64, 1024, 3),
         (gaussian, 2, 64, 2560, 3),
     ]:
@@ -71,5 +71,5 @@ def cases(device: torch.device) -> Iterator[Case]:
             f"{name}, {inputs} inputs, width {width}, {count:,} points",
             contenders,
             {"nested autograd": target, "by hand, compiled": 0.85},
-            peak=("nested autograd", 1),
+            peak=("nested autograd", 1 / 3 if width == 128 else 1),
         )

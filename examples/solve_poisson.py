@@ -1,7 +1,7 @@
 """Solves Poisson's equation on the unit square with a physics-informed Gaussian network.
 
 -laplacian(u) = 2 pi² sin(pi x) sin(pi y), with u = 0 on the boundary, has the solution
-u = sin(pi x) sin(pi y). myops.laplacian gives the loss its second derivatives in one pass.
+u = sin(pi x) sin(pi y). myops.derivatives gives the loss its Laplacian in one pass.
 """
 
 import argparse
@@ -31,7 +31,7 @@ def eager_gaussian(x: Tensor) -> Tensor:
 
 
 def forward_laplacian(network: nn.Module, points: Tensor) -> Tensor:
-    return myops.laplacian(network, points).laplacian
+    return myops.derivatives(network, points, {"xx": 1, "yy": 1}, axes="xy")[0]
 
 
 def nested_laplacian(network: nn.Module, points: Tensor) -> Tensor:
@@ -104,7 +104,7 @@ def main() -> None:
     rounds = [[each.step() for each in pair] for _ in range(20)]
     ours, eager = map(statistics.median, zip(*rounds, strict=True))
     print(f"Largest error: {largest:.1e}")
-    print(f"One step: {ours:.1f} ms with myops.laplacian, {eager:.1f} ms with nested autograd")
+    print(f"One step: {ours:.1f} ms with myops.derivatives, {eager:.1f} ms with nested autograd")
     print(f"Wrote {options.out}")
 
 

@@ -46,6 +46,7 @@ T, X = (0,), (1,)
 # Its outputs, the derivatives that it needs in two columns, and its residual from those.
 EQUATIONS = {
     "Burgers": (1, [(), T, X, X * 2], lambda u, t, x, xx: t + u * x - 0.003 * xx),
+    "Helmholtz": (1, [(), {T * 2: 1, X * 2: 1}], lambda u, laplacian: laplacian + 16 * u - 1),
     "KdV": (1, [(), T, X, X * 3], lambda u, t, x, xxx: t + u * x + 0.0025 * xxx),
     "elasticity": (2, [(0, 0), (0, 1), (1, 1)], _elasticity),
     "Kuramoto-Sivashinsky": (

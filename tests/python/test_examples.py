@@ -90,6 +90,14 @@ def test_the_physics_informed_network_finds_the_solution(tmp_path):
     assert (tmp_path / "error.png").exists()
 
 
+def test_the_plate_bends_as_the_series_says(tmp_path):
+    script = ROOT / "examples/solve_plate.py"
+    printed = run(sys.executable, script, "--steps", 300, "--out", tmp_path / "plate.png")
+    centre = float(re.findall(r"centre: (\d+\.\d+)", printed)[0])
+    assert centre == pytest.approx(0.00126532, rel=0.02)
+    assert (tmp_path / "plate.png").exists()
+
+
 @pytest.mark.full
 def test_fine_tuning_gives_the_same_losses_in_less_memory():
     printed = run(sys.executable, ROOT / "examples/finetune.py", "--steps", 3, "--tokens", 128)

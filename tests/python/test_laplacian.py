@@ -249,7 +249,7 @@ def test_parameters_that_depend_on_the_points():
     check(around(myops.gaussian), reference=around(BY_NAME["gaussian"].reference))
 
 
-def test_a_chain_is_one_pass_and_a_layer_one_product():
+def test_linear_layers_and_the_chains_between_them_are_one_operator():
     first, second = nn.Linear(2, 4), nn.Linear(4, 1)
     result = myops.laplacian(lambda x: second(torch.exp(-(first(x) ** 2) / 2)), torch.randn(7, 2))
     names, node = [], result.laplacian.grad_fn
@@ -257,7 +257,7 @@ def test_a_chain_is_one_pass_and_a_layer_one_product():
         names.append(node.name())
         node = node.next_functions[0][0] if node.next_functions else None
     assert [name for name in names if not name.startswith(("View", "Unbind", "Clone"))] == [
-        *("TaylorRowsBackward", "MmBackward0") * 2
+        "StackBackward"
     ]
 
 

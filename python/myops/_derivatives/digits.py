@@ -23,22 +23,21 @@ class Digit(NamedTuple):
 
 
 class Geometry(NamedTuple):
-    """In bytes."""
-
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     offset: int
+    itemsize: int
 
 
 Digits = tuple[Digit, ...]
 
 
 def geometry_of(tensor: Tensor) -> Geometry:
-    size = tensor.itemsize
-    strides = tuple(first_seen(stride) * size for stride in tensor.stride())
-    return Geometry(
-        tuple(map(first_seen, tensor.shape)), strides, first_seen(tensor.storage_offset()) * size
-    )
+    shape, strides, offset = tensor.shape, tensor.stride(), tensor.storage_offset()
+    if type(tensor) is Tensor:  # Only a subclass has symbolic sizes.
+        return Geometry(shape, strides, offset, tensor.itemsize)
+    sizes, steps = (tuple(map(first_seen, own)) for own in (shape, strides))
+    return Geometry(sizes, steps, first_seen(offset), tensor.itemsize)
 
 
 def merged(digits: Iterable[Digit]) -> Digits:
@@ -59,14 +58,14 @@ def merged(digits: Iterable[Digit]) -> Digits:
 def along_axes(stored: Digits, geometry: Geometry) -> Digits | None:
     """None if the tensor has only some of the points, or has them in another order."""
     axes = [
-        (stride, size, axis)
+        (stride * geometry.itemsize, size, axis)
         for axis, (size, stride) in enumerate(zip(*geometry[:2], strict=True))
         if size > 1 and stride
     ]
     found = []
     for worth, radix, step, _ in stored:
         end = step * radix
-        below, reached = geometry.offset % end, step
+        below, reached = geometry.offset * geometry.itemsize % end, step
         for stride, size, axis in sorted(axes):
             if stride % end == 0:
                 continue
@@ -92,14 +91,22 @@ def in_storage(digits: Digits, geometry: Geometry) -> Digits | None:
         digit.axis >= len(geometry.shape) or not geometry.strides[digit.axis] for digit in digits
     ):
         return None
-    stored = merged(Digit(d.worth, d.radix, d.step * geometry.strides[d.axis]) for d in digits)
+    strides = [stride * geometry.itemsize for stride in geometry.strides]
+    stored = merged(Digit(d.worth, d.radix, d.step * strides[d.axis]) for d in digits)
     return stored if along_axes(stored, geometry) == digits else None
 
 
-def of_leading_axes(shape: Iterable[tuple[int, int]]) -> Digits:
-    """For points that lie along these axes, each given with its size."""
+@functools.lru_cache(1024)
+def moved(digits: Digits, axes: tuple[int, ...]) -> Digits:
+    """Each to an axis of its own."""
+    return merged(digit._replace(axis=axis) for digit, axis in zip(digits, axes, strict=True))
+
+
+@functools.lru_cache(1024)
+def of_leading_axes(shape: tuple[int, ...], axes: tuple[int, ...]) -> Digits:
+    """For points that lie along these axes."""
     found, worth = [], 1
-    for axis, size in reversed(list(shape)):
-        found.append(Digit(worth, size, 1, axis))
-        worth *= size
+    for axis in reversed(axes):
+        found.append(Digit(worth, shape[axis], 1, axis))
+        worth *= shape[axis]
     return merged(found)

@@ -44,7 +44,7 @@ class Points:
         self.ignores_autograd = ignores_autograd
         self._storages: weakref.WeakKeyDictionary[Any, Dependence] = weakref.WeakKeyDictionary()
         geometry = digits.geometry_of(x)
-        own = digits.of_leading_axes((axis, geometry.shape[axis]) for axis in axes)
+        own = digits.of_leading_axes(geometry.shape, tuple(axes))
         self._storages[x.untyped_storage()] = Dependence(
             digits.in_storage(own, geometry) if x.numel() else ()
         )
@@ -116,15 +116,10 @@ class Points:
         name: str, own: Digits, axes: Sequence[int | Lost], result: Tensor
     ) -> Digits | Doubt | None:
         stored = None
-        moved = [
-            d._replace(axis=axis)
-            for d, axis in zip(own, axes, strict=True)
-            if isinstance(axis, int)
-        ]
-        if len(moved) == len(own) and aten.has_storage(result):
+        if Lost not in map(type, axes) and aten.has_storage(result):
             if not result.numel():
                 return None
-            stored = digits.in_storage(digits.merged(moved), digits.geometry_of(result))
+            stored = digits.in_storage(digits.moved(own, tuple(axes)), digits.geometry_of(result))
         if stored is None:
             return Doubt(f"{name.strip('_')} along their axis", Lost.MIXED in axes, here())
         return stored
@@ -135,7 +130,6 @@ class Points:
         own = dependence and self._of_tensor(result, dependence)
         if own is None or isinstance(own, Doubt):
             return own or self.untracked
-        shape = digits.geometry_of(result).shape
-        if own != digits.of_leading_axes((axis, shape[axis]) for axis in axes):
+        if own != digits.of_leading_axes(digits.geometry_of(result).shape, tuple(axes)):
             return Doubt("a result whose first axes are not theirs", True, None)
         return self.untracked

@@ -121,14 +121,15 @@ def _overloads_like(op: Any, packet: Any, names: Container[str] | None = None) -
     return (each for each in overloads if kinds(each) == kinds(op))
 
 
+@functools.lru_cache(4096)
+def _defaults_of(op: Any) -> dict[str, Any]:
+    return {argument.name: argument.default_value for argument in op._schema.arguments}
+
+
 def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     """Every argument by name, in the schema's order, with the defaults filled in."""
-    return {
-        argument.name: args[i]
-        if i < len(args)
-        else kwargs.get(argument.name, argument.default_value)
-        for i, argument in enumerate(op._schema.arguments)
-    }
+    defaults = _defaults_of(op)
+    return {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}
 
 
 @functools.lru_cache(4096)
@@ -137,7 +138,8 @@ def _written_arguments(op: Any) -> list[str]:
 
 
 def all_written_by(op: Any, given: dict[str, Any]) -> list[Tensor]:
-    return tensors_in([given[name] for name in _written_arguments(op)])
+    names = _written_arguments(op)
+    return tensors_in([given[name] for name in names]) if names else []
 
 
 def written_by(op: Any, given: dict[str, Any]) -> Tensor | None:

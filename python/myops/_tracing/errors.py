@@ -1,9 +1,9 @@
 """Refusals that point at the user's own line."""
 
+import functools
 import linecache
 import sys
 import traceback
-from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
 
@@ -20,19 +20,21 @@ _LIBRARIES = (
 )
 
 
-def _innermost(frames: Iterable[tuple[FrameType, int]]) -> Place | None:
-    for frame, line in frames:
-        if not frame.f_code.co_filename.startswith(_LIBRARIES):
-            return frame.f_code.co_filename, line
-    return None
+@functools.lru_cache(1024)
+def _is_library(path: str) -> bool:
+    return path.startswith(_LIBRARIES)
 
 
 def here() -> Place | None:
-    return _innermost(traceback.walk_stack(sys._getframe(1)))
+    frame: FrameType | None = sys._getframe(1)
+    while frame and _is_library(frame.f_code.co_filename):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
 def origin_of(error: BaseException) -> Place | None:
-    return _innermost(reversed(list(traceback.walk_tb(error.__traceback__))))
+    places = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
+    return next((place for place in reversed(places) if not _is_library(place[0])), None)
 
 
 class FormulaError(ValueError):
