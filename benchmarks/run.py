@@ -24,6 +24,7 @@ import suite_layers
 import suite_layouts
 import suite_models
 import suite_orders
+import suite_peak
 import suite_peers
 import suite_price
 import suite_rows
@@ -67,6 +68,7 @@ SUITES = {
     "laplacian": suite_laplacian.cases,
     "equations": suite_equations.cases,
     "deepxde": suite_equations.in_deepxde,
+    "peak": suite_peak.cases,
     "inductor": suite_inductor.cases,
     "compiled-models": suite_inductor.models,
 }

@@ -106,7 +106,9 @@ def test_each_instruction_set_in_float32(width, backend):
 def test_large_rows_are_computed_again_and_not_kept():
     model, x = tanh_network(2, 40, 40, 1).double(), torch.randn(15000, 2, dtype=torch.float64)
     sizes = []
-    with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()) or t, lambda t: t):
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda t: sizes.append(t.numel()) or t, lambda t: t
+    ):
         ours = results_and_gradients(myops.derivatives, model, x, WANTED[0])
     assert max(sizes) <= 40 * len(x)  # As f itself saves.
     assert_agree(ours, results_and_gradients(nested, model, x, WANTED[0]))

@@ -40,8 +40,9 @@ def compare(use, models, x):
     for model in models:
         own = x.detach().requires_grad_()
         results = use(model, own)
-        gradients = [leaf.grad for leaf in (own, *model.parameters())]
-        found.append([*results, *(each for each in gradients if each is not None)])
+        # The last bias is in no derivative. Rows give it zeros, and nested autograd gives it None.
+        leaves = own, *model.parameters()
+        found.append([*results, *(0 * p if p.grad is None else p.grad for p in leaves)])
     assert_agree(*found)
 
 

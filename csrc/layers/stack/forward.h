@@ -62,7 +62,8 @@ struct Constants {
     const T* from = parameter.data != nullptr ? static_cast<const T*>(parameter.data) : &number;
     const int64_t length = round_up(layout.plane(parameter.width), parameter.width);
     T* to = (parameters[place] = Buffer<T>(length)).get();
-    for (int64_t i = 0; i < length; i += parameter.width) std::copy_n(from, parameter.width, to + i);
+    for (int64_t i = 0; i < length; i += parameter.width)
+      std::copy_n(from, parameter.width, to + i);
   }
 };
 

@@ -62,11 +62,12 @@ struct StackRule {
     const at::Tensor& saved = context.tensors.back();
     const at::Tensor kept = saved.defined() ? saved.contiguous() : saved;
     // A hook may have given back anything in place of what was saved.
-    check_fit(network && element_type_of(gradient.scalar_type()) == network->type &&
-                  gradient.numel() == network->rows * network->points * network->places.back().width &&
-                  (!kept.defined() ||
-                   (kept.dtype() == gradient.dtype() && kept.numel() == kept_length(*network))),
-              kName);
+    check_fit(
+        network && element_type_of(gradient.scalar_type()) == network->type &&
+            gradient.numel() == network->rows * network->points * network->places.back().width &&
+            (!kept.defined() ||
+             (kept.dtype() == gradient.dtype() && kept.numel() == kept_length(*network))),
+        kName);
     backward_on_cpu(*network, kept.defined() ? data_of(kept, kName) : nullptr,
                     data_of(gradient, kName));
     return gradients;

@@ -82,7 +82,9 @@ def converted_class(conversion: Conversion) -> type[Module]:
 
     members = {name: getattr(original, name) for name in ("__module__", "__qualname__", "__doc__")}
     members |= {"__reduce_ex__": __reduce_ex__, _CONVERSION: conversion}
-    members |= {"forward": _forward_of(conversion)} if conversion.fuses or conversion.answers else {}
+    members |= (
+        {"forward": _forward_of(conversion)} if conversion.fuses or conversion.answers else {}
+    )
     members |= {"_call_impl": _call_impl} if conversion.ends_model else {}
     # TorchScript reads the first that it finds among the bases.
     members["__annotations__"] = next(filter(None, map(inspect.get_annotations, original.__mro__)))
