@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from myops import functional
-from myops._derivatives import composite, pointwise
+from myops._derivatives import composite, pointwise, shortcut
 from myops._derivatives.errors import Refusal, escape
 from myops._derivatives.points import Points
 from myops._derivatives.tape import Tape
@@ -59,8 +59,10 @@ class Calls(TorchFunctionMode):
             is_handled, result = self._on_tensor(function, name, args, kwargs)
             if is_handled:
                 return result
-        elif name != "__get__" and (other := self._replacement(function, args, kwargs)):
-            return other(*args, **kwargs)
+        elif name != "__get__":
+            if (found := shortcut.run(self.tape, self.points, function, args, kwargs)) is not None:
+                return found
+            function = self._replacement(function, args, kwargs) or function
         return function(*args, **kwargs)
 
     def _depends(self, tensor: Tensor) -> bool:

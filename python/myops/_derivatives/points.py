@@ -64,6 +64,19 @@ class Points:
             return Doubt("indexing along their axis", False, here())
         return found
 
+    def along_first_axis(self, tensor: Tensor) -> tuple[Digits, bool] | None:
+        """Its digits, if the points lie along that axis alone, and whether anything is hidden."""
+        if (dependence := self.dependence_of(tensor)) is None:
+            return None
+        own = self._of_tensor(tensor, dependence)
+        if own is None or isinstance(own, Doubt) or any([digit.axis for digit in own]):
+            return None
+        return own, dependence.is_hidden
+
+    def note_new(self, result: Tensor, own: Digits, is_hidden: bool) -> None:
+        stored = self._stored("a layer", own, [digit.axis for digit in own], result)
+        self._storages[result.untyped_storage()] = Dependence(stored, is_hidden)
+
     def read(
         self, given: dict[str, Any]
     ) -> tuple[list[tuple[str, Tensor, Digits | Doubt]], bool] | None:

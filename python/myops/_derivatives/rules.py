@@ -153,6 +153,8 @@ def _product(replay: "Replay", step: Step) -> Any:
 @_rule("linear")
 def _linear_layer(replay: "Replay", step: Step) -> Any:
     source, weight, bias = step.given.values()
+    if not (isinstance(source, Value) and isinstance(weight, Constant)):
+        return None
     return _with_bias(replay, replay.chains.linear(replay.carried[source], weight.tensor), bias)
 
 

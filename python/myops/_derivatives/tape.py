@@ -5,7 +5,7 @@ one here, and a path from x that the record has missed can be found in that grap
 """
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -252,6 +252,21 @@ class Tape(aten.DispatchMode):
                     None, "view_put", {"base": old_base, "value": value} | layouts, base
                 ).values
             self._unsettled.append((*old_nodes[0 if is_reshaped else -1], value))
+        return result
+
+    def record_call(
+        self, op: Any, compute: Callable[..., Tensor], x: Tensor, constants: Sequence[Tensor | None]
+    ) -> Tensor | None:
+        """Made above autograd, with this mode set aside. None if `x` has no derivatives."""
+        self._settle(is_last_chance=True)
+        if (value := self.value_of(x)) is None:
+            return None
+        operands = value, *[None if each is None else self._constant(each) for each in constants]
+        result = compute(x, *constants)
+        step = Step(op, op.overloadpacket.__name__, aten.bind(op, operands, {}), here())
+        step.results = self._values[_edge_of(result)] = self._new_value(step, result)
+        step.values.append(step.results)
+        self.steps.append(step)
         return result
 
     def _base_of(self, tensor: Tensor) -> Value | Constant | None:

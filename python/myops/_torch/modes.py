@@ -36,6 +36,19 @@ def _is_default_device(mode: object) -> bool:
     return type(mode) is _device.DeviceContext
 
 
+class PoppedDispatchMode:
+    """Sets aside the innermost one, and gives it; or None. Quicker than torch's own generator."""
+
+    def __enter__(self) -> object:
+        has_one = torch._C._len_torch_dispatch_stack()
+        self._mode = torch._C._pop_torch_dispatch_stack(None) if has_one else None
+        return self._mode
+
+    def __exit__(self, *_error: object) -> None:
+        if self._mode is not None:
+            torch._C._push_on_torch_dispatch_stack(self._mode)
+
+
 @contextlib.contextmanager
 def suspended() -> Iterator[None]:
     """Sets aside the modes and transforms that make a call other than ordinary."""
