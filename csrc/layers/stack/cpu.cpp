@@ -137,7 +137,7 @@ class Backward {
   void of_formula(int s, const T* gradient) {
     const Step& step = network_.steps[s];
     const int64_t width = layout_.width(layout_.arguments + s);
-    Operands operands = forward_.sources_of(step);
+    Operands operands = forward_.sources_of(step, /*prefetches=*/true);
     forward_.add_rows(operands, gradient, width);
     // All the rows of an input go into one buffer, under its first source.
     c10::SmallVector<T*, 40> found(step.sources.size());

@@ -69,10 +69,10 @@ struct Constants {
 
 // A routine's operands in one call of its loop.
 struct Operands {
-  void add(const void* at, Flow flow) {
+  void add(const void* at, Flow flow, int64_t bytes_ahead = 0) {
     data.push_back(const_cast<void*>(at));
     flows.push_back(flow);
-    ahead.push_back(0);
+    ahead.push_back(bytes_ahead);
   }
 
   c10::SmallVector<void*, 40> data;
@@ -90,7 +90,14 @@ class Forward {
         constants_(constants),
         all_kept_(kept),
         own_(layout.own_length + (kept == nullptr ? layout.kept_length : 0)),
-        functions_(network_.steps.size()) {}
+        functions_(network_.steps.size()) {
+    for (const Step& step : network_.steps) {
+      for (const pointwise::cpu::Method method : {step.forward, step.backward}) {
+        if (method.schedules != nullptr)
+          loop_block_ = std::max<int64_t>(loop_block_, TileFunction<T>::block_of(method));
+      }
+    }
+  }
 
   // Goes as far as the place before `end`. Without `multiplies`, the kept results are there.
   void run(int64_t block, int end, bool multiplies) {
@@ -140,12 +147,15 @@ class Forward {
     }
   }
 
-  [[nodiscard]] Operands sources_of(const Step& step) const {
+  // With `prefetches`, the loop fetches the next block's kept results as it goes.
+  [[nodiscard]] Operands sources_of(const Step& step, bool prefetches = false) const {
     Operands operands;
     for (const auto [place, row] : step.sources) {
       const int64_t width = layout_.width(place);
       if (network_.places[place].has_rows) {
-        operands.add(rows(place) + row * layout_.plane(width), Flow::native);
+        const bool is_far = prefetches && all_kept_ != nullptr && layout_.is_kept(place);
+        operands.add(rows(place) + row * layout_.plane(width), Flow::native,
+                     is_far ? layout_.kept_length * sizeof(T) : 0);
       } else {
         operands.add(constants_.parameters[place].get(), width == 1 ? Flow::uniform : Flow::native);
       }
@@ -170,10 +180,10 @@ class Forward {
   }
 
  private:
-  // Ones are the least likely to send a formula down a slow path. No loop's block is longer.
+  // Ones are the least likely to send a formula down a slow path.
   void pad(T* plane, int64_t width) const {
     const int64_t length = count_ * width;
-    std::fill_n(plane + length, -length & (pointwise::cpu::interpreter_for<T>().block - 1), T{1});
+    std::fill_n(plane + length, -length & (loop_block_ - 1), T{1});
   }
 
   const Layout& layout_;
@@ -184,6 +194,7 @@ class Forward {
   Buffer<T> own_;
   std::vector<std::unique_ptr<TileFunction<T>>> functions_;
   const SubnormalResults flush_{true};  // As in every pass that computes derivatives.
+  int64_t loop_block_ = 1;              // The longest of any step's.
   T* kept_ = nullptr;
   int64_t first_ = 0, count_ = 0;
 };

@@ -28,7 +28,7 @@ class Buffer {
 struct Layout {
   explicit Layout(const Network& given)
       : network(given), arguments(static_cast<int>(given.places.size() - given.steps.size())) {
-    constexpr int64_t kBytesOfPlace = 28 << 10;
+    constexpr int64_t kBytesOfPlace = 48 << 10;
     constexpr int64_t kRowsForEachWeight = 56;  // Fewer do not repay reading a large weight.
     for (const Place& place : network.places) {
       if (place.has_rows) widest = std::max(widest, place.width);

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -27,8 +27,13 @@ class _Graph:
     has_answered: bool = False
 
 
+class _Order(NamedTuple):
+    is_value: bool
+    higher: Tensor | None  # The next order's derivatives, with an axis for the last column.
+
+
 class _Known(torch.autograd.Function):
-    """All the derivatives of one order, as [columns ** order, *value.shape]; or the value.
+    """All the derivatives of one order, as [columns ** order * outputs, points]; or the value.
 
     A pass that wants only x's gradient gets it from the next order. Any other goes through a true
     history: that of the rows, or for the value the module's own.
@@ -36,47 +41,52 @@ class _Known(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, rows: Tensor, x: Tensor, value: Tensor, graph: _Graph, higher: list[Tensor]
+        ctx: Any, rows: Tensor, x: Tensor, value: Tensor, graph: _Graph, order: _Order
     ) -> Tensor:
         ctx.set_materialize_grads(False)
-        ctx.graph, ctx.higher, ctx.is_value = graph, higher, rows.dim() == value.dim()
-        return (value if ctx.is_value else rows).clone()
+        ctx.graph, ctx.order = graph, order
+        return value.clone() if order.is_value else rows.detach()
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
         graph: _Graph = ctx.graph
+        is_value, higher = ctx.order
         if gradient is None:
             return (None,) * 5
         wants_only_x, watches_inside = _C.wanted_behind(graph.value, graph.x)
-        if watches_inside and not ctx.is_value:
+        if watches_inside and not is_value:
             raise RuntimeError(
                 "myops.with_derivatives: a derivative that came from its rows has no gradient in a "
                 "tensor inside the module. Retain that tensor's gradient before the first call of "
                 "autograd.grad, or call myops.revert on the module"
             )
-        if wants_only_x and ctx.higher:
+        if wants_only_x and higher is not None:
             graph.has_answered = True
-            return None, _contracted(gradient, ctx.higher[0], graph.x), None, None, None
+            if is_value:
+                gradient = gradient.reshape(higher.size(2), -1).t()
+            return None, _contracted(gradient, higher, graph.x.shape), None, None, None
         # Once the rows are in a loss, the value's gradient goes along at no cost.
-        if ctx.is_value and (watches_inside or not graph.has_answered):
+        if is_value and (watches_inside or not graph.has_answered):
             return None, None, gradient, None, None
         return gradient, None, None, None, None
 
 
-def _contracted(gradient: Tensor, higher: Tensor, x: Tensor) -> Tensor:
-    columns = x.size(-1)
-    shape = (len(higher) // columns, x.numel() // columns, -1)
-    products = gradient.reshape(shape) * higher.view(columns, *shape)
-    return products.permute(2, 0, 1, 3).sum((2, 3)).contiguous().view(x.shape)
+def _contracted(gradient: Tensor, higher: Tensor, shape: torch.Size) -> Tensor:
+    """The points stand last in both, since ATen is slow along a short last axis."""
+    found = (higher * gradient).sum(1).t().contiguous()
+    return found if len(shape) == 2 else found.view(shape)
 
 
 def answering(value: Tensor, x: Tensor, rows: Tensor, plan: Plan) -> Tensor:
     """Nothing that `value` has read of x may have bypassed this tensor."""
-    graph, each = _Graph(x, value), rows.unbind()
-    higher: list[Tensor] = []
+    graph, columns, points = _Graph(x, value), x.size(-1), x.numel() // x.size(-1)
+    each = rows.reshape(len(rows), points, -1).mT.unbind()
+    higher = None
     for order in range(plan.rows.order, 0, -1):
-        named = itertools.product(range(x.size(-1)), repeat=order)
-        own = torch.stack([each[plan.rows.place[tuple(sorted(columns))]] for columns in named])
-        higher = [_Known.apply(own, x, value, graph, higher)]
-    result: Tensor = _Known.apply(each[0], x, value, graph, higher)
+        named = itertools.product(range(columns), repeat=order)
+        own = torch.cat([each[plan.rows.place[tuple(sorted(one))]] for one in named])
+        known = _Known.apply(own.contiguous(), x, value, graph, _Order(False, higher))
+        higher = known.view(columns, -1, points)
+    first = each[0].t().reshape(value.shape)
+    result: Tensor = _Known.apply(first, x, value, graph, _Order(True, higher))
     return result

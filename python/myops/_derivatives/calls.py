@@ -41,6 +41,7 @@ class Calls(TorchFunctionMode):
         super().__init__()
         self.tape, self.points = tape, points
 
+    @aten.never_compiled
     def __torch_function__(
         self, function: Any, _types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:

@@ -6,7 +6,7 @@ bytes, so every view has them too, and worked out for a tensor, by axes, when an
 
 import functools
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -33,7 +33,8 @@ Digits = tuple[Digit, ...]
 
 
 def geometry_of(tensor: Tensor) -> Geometry:
-    shape, strides, offset = tensor.shape, tensor.stride(), tensor.storage_offset()
+    shape, strides = tensor.shape, tensor.stride()
+    offset: Any = tensor.storage_offset()
     if type(tensor) is Tensor:  # Only a subclass has symbolic sizes.
         return Geometry(shape, strides, offset, tensor.itemsize)
     sizes, steps = (tuple(map(first_seen, own)) for own in (shape, strides))

@@ -69,7 +69,7 @@ class Points:
         if (dependence := self.dependence_of(tensor)) is None:
             return None
         own = self._of_tensor(tensor, dependence)
-        if own is None or isinstance(own, Doubt) or any([digit.axis for digit in own]):
+        if own is None or isinstance(own, Doubt) or any(digit.axis for digit in own):
             return None
         return own, dependence.is_hidden
 

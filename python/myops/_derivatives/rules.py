@@ -142,7 +142,12 @@ def _product(replay: "Replay", step: Step) -> Any:
                 replay.plan, replay.rows_of(left), replay.rows_of(right)[..., None]
             )[..., 0]
         found = Carried(matrices.product(replay.plan, replay.rows_of(left), replay.rows_of(right)))
-    elif isinstance(right, Constant) and right.tensor.dim() == 2 and aten.has_storage(right.tensor):
+    elif (
+        isinstance(left, Value)
+        and isinstance(right, Constant)
+        and right.tensor.dim() == 2
+        and aten.has_storage(right.tensor)
+    ):
         found = replay.chains.linear(replay.carried[left], right.tensor.t())
     else:
         sides = [replay.rows_of(x) if isinstance(x, Value) else x.tensor for x in (left, right)]

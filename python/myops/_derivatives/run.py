@@ -181,5 +181,5 @@ class Call:
         rows = x.new_zeros(len(self.plan.rows) - 1, *x.shape)
         for columns, place in self.plan.rows.place.items():
             if len(columns) == 1:
-                rows[place - 1].select(-1, columns[0]).fill_(1)
+                rows[place - 1, ..., columns[0]].fill_(1)
         return torch.cat([x[None], rows])

@@ -1,4 +1,4 @@
-"""Records the commonest layers from above autograd, in a fifth of the time that the tape takes."""
+"""Records the commonest layers from above autograd, which is quicker than through the tape."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +13,7 @@ from myops._derivatives.tape import Tape
 from myops._torch import modes, saved
 
 _ATEN = torch.ops.aten
-# What to run for each, and the operator to record. Each gives a new tensor, and keeps the first axis.
+# What to run for each, and the operator to record. Each gives a new tensor with the same rows.
 _LAYERS: dict[Any, tuple[Callable[..., Tensor], Any]] = {
     F.linear: (F.linear, _ATEN.linear.default),
     **dict.fromkeys([torch.tanh, Tensor.tanh], (functional.tanh, torch.ops.myops.tanh.default)),
@@ -24,7 +24,7 @@ _LAYERS: dict[Any, tuple[Callable[..., Tensor], Any]] = {
 
 
 def run(tape: Tape, points: Points, function: Any, args: Any, kwargs: Any) -> Tensor | None:
-    """None, with nothing done, unless this is a plain call on a matrix with a row for each point."""
+    """None, with nothing done, unless this is a plain call on a matrix of points."""
     if function not in _LAYERS or not args or (kwargs and kwargs != {"inplace": False}):
         return None
     x, *others = args

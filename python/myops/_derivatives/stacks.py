@@ -79,6 +79,6 @@ def compute(last: Carried, rows: Rows, alive: Iterable[Carried]) -> Tensor:
 
 def of_formula(op: str, operands: Iterable[Any], rows: Rows) -> Tensor:
     """Its inputs have their rows."""
-    arguments = [x.rows if type(x) is Carried else x for x in operands]
+    arguments: list[Any] = [x.rows if type(x) is Carried else x for x in operands]
     found: Tensor = torch.ops.myops._taylor_rows.default(op, *listed(arguments), rows.numbers)
     return found

@@ -172,6 +172,7 @@ class Tape(aten.DispatchMode):
         self.steps.append(step)
         return step
 
+    @aten.never_compiled
     def __torch_dispatch__(self, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         with aten.without_function_modes():

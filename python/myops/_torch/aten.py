@@ -3,17 +3,27 @@
 import contextlib
 import functools
 from collections.abc import Callable, Container, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.utils import _python_dispatch
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class DispatchMode(_python_dispatch.TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # Otherwise the first operator would import Dynamo, which takes seconds.
+
+
+def never_compiled(function: Function) -> Function:
+    """Nor is what it calls. torch.compiler.disable would import Dynamo, and slow each call."""
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
 
 
 def without_function_modes() -> contextlib.AbstractContextManager[None]:
