@@ -1,5 +1,5 @@
 #include <myops/python/wanted.h>
-#include <torch/csrc/autograd/function.h>
+#include <myops/runtime/node_hooks.h>
 #include <torch/csrc/autograd/graph_task.h>
 #include <torch/csrc/utils/pybind.h>
 
@@ -36,8 +36,7 @@ std::pair<bool, bool> wanted_behind(const at::Tensor& value, const at::Tensor& g
     const auto found = task->find(node);
     const bool is_wanted = found != task->end() && is_captured(*found);
     wants_other = wants_other || is_wanted;
-    return (is_wanted || !node->retains_grad_hooks().empty() ||
-            !node->tensor_pre_hooks().empty()) &&
+    return (is_wanted || has_hooks(*node)) &&
            reaches(node, end, [&](const Node* earlier) { return earlier == end; });
   });
   return {!wants_other && !watches_inside, watches_inside};

@@ -152,6 +152,13 @@ def test_a_weight_that_is_written_before_backward_is_noticed():
         found.sum().backward()
 
 
+def test_an_argument_that_no_step_reads():
+    arguments = [torch.ones(1, 3, 4), torch.ones(5, 4), torch.ones(5, requires_grad=True)]
+    found = torch.ops.myops._stack([""], [2, 0, 1], [], arguments, [0.0] * 3)
+    assert found.eq(4).all()
+    assert not found.requires_grad
+
+
 @pytest.mark.parametrize("program", [[], [2, 0], [2, 0, 2], [2, 0, 1, 7], [1, 0], [2, -1, 1]])
 def test_a_malformed_call_is_refused(program):
     arguments = [torch.ones(2, 3, 4), torch.ones(5, 4)]

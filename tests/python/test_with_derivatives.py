@@ -1,6 +1,7 @@
 """A module after myops.with_derivatives, against a copy that has not been changed."""
 
 import copy
+import functools
 import gc
 import io
 import pickle
@@ -195,6 +196,122 @@ def test_what_is_refused_warns_once_and_runs_as_before(function, reason):
             compare(lambda own, x: [grad(grad(own("", x=x), x).square(), x)], models, points(4, 2))
     assert [reason in str(each.message) for each in caught] == [True]
     assert models[0].calls == 2
+
+
+class Reversal(torch.autograd.Function):
+    @staticmethod
+    def forward(_ctx, x, is_view):
+        return x.view_as(x) if is_view else x
+
+    @staticmethod
+    def backward(_ctx, gradient):
+        return -gradient, None
+
+
+def train_on_slopes(model, x):
+    first = grad(model("", x=x), x)
+    first.square().sum().backward()
+    return [first]
+
+
+@pytest.mark.parametrize("is_view", [False, True])
+@pytest.mark.parametrize("after", [lambda y: y, torch.sin, lambda y: y[:, :1].sin()])
+def test_a_function_that_returns_its_input_keeps_its_backward(is_view, after):
+    models = pair_of(Calling(lambda y, x: after(Reversal.apply(y, is_view))))
+    with pytest.warns(UserWarning, match="autograd.Function has no quick rule"):
+        compare(train_on_slopes, models, x := points(4, 2))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        f = functools.partial(models[1], "")
+        assert_agree(myops.derivatives(f, x, (0,), (1,)), nested(f, x, (0,), (1,)))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("register", ["register_full_backward_hook", "register_backward_hook"])
+def test_a_backward_hook_is_called(register):
+    models = pair_of(Calling(lambda y, x: y))
+    for model in models:
+        getattr(model.layers[1], register)(lambda _module, given, _: (2 * given[0],))
+    compare(train_on_slopes, models, points(4, 2))
+
+
+def test_a_derivative_that_is_infinite_and_unused_spoils_nothing():
+    def use(model, x):
+        grad(model("", x=x), x).square().sum().backward(inputs=list(model.parameters()))
+        return []
+
+    x = points(4, 2).abs().index_fill(0, torch.tensor(1), 0)
+    with pytest.warns(UserWarning, match="not finite"):
+        compare(use, pair_of(Calling(lambda y, x: y * x**1.5)), x)
+
+
+class Labelled(torch.Tensor):
+    """It is made as PINA's are."""
+
+    def __new__(cls, x, labels):
+        made = super().__new__(cls, x)
+        made.labels = labels
+        return made
+
+    def clone(self):
+        return Labelled(super().clone(), self.labels)
+
+    def column(self, label):
+        return Labelled(self[:, self.labels.index(label), None], label)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_points_with_labels():
+    models = pair_of(Calling(lambda y, x: y * x.column("t").sin() + x.column("x").detach()))
+    compare(lambda model, x: train_on_slopes(model, Labelled(x, "xt")), models, x := points(4, 2))
+    assert stacks_behind(grad(models[0]("", x=Labelled(x, "xt")), x)) > 0
+    f = functools.partial(models[1], "")
+    found = myops.derivatives(f, Labelled(x, "xt"), (0, 1))
+    assert_agree(found, nested(lambda own: f(Labelled(own, "xt")), x, (0, 1)))
+
+
+def test_points_inside_a_tuple_are_not_looked_for():
+    with pytest.warns(UserWarning, match="no argument of this call is itself a tensor"):
+        myops.with_derivatives(nn.Identity())((points(4, 2),))
+
+
+class Centred(nn.Module):
+    def __init__(self, alias):
+        super().__init__()
+        self.layers, self.alias = tanh_network(2, 4, 1), alias
+        self.register_buffer("centre", torch.zeros(2))
+
+    def forward(self, x):
+        x.requires_grad = True
+        self.alias(self.centre).add_(0.25)
+        return self.layers(x - self.centre)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("alias", [lambda b: b, lambda b: b.data])
+def test_a_buffer_may_be_written_before_backward(alias):
+    def use(model, x):
+        (grad(model(x), x).square().sum() + model(x).sum()).backward()
+        return []
+
+    compare(use, pair_of(Centred(alias)), points(4, 2))
+
+
+def test_a_write_to_x_reaches_the_caller():
+    def use(model, x):
+        y = model(z := x.clone())
+        return y, z, grad(y, z)
+
+    with pytest.warns(UserWarning, match="writes to x"):
+        compare(use, pair_of(nn.Sequential(nn.SiLU(True), nn.Linear(2, 1))), points(4, 2))
+
+
+def test_a_looked_up_derivative_has_no_gradient_in_a_hidden_layer():
+    model, inner = pair_of(tanh_network(2, 4, 1))[0], []
+    model[0].register_forward_hook(lambda _module, _args, result: inner.append(result))
+    first = grad(model(x := points(4, 2)), x)
+    with pytest.raises(RuntimeError, match="no gradient in a tensor inside"):
+        grad(first, inner[0])
 
 
 def test_batch_norm_updates_its_statistics_once():

@@ -27,8 +27,7 @@ class NetworkWriter {
     for (const Call::Step& step : call.steps) {
       if (fits_) step.formula ? add_formula(step) : add_linear(step.places);
     }
-    for (int place = 0; fits_ && place < std::ssize(is_read_) - 1; ++place)
-      fits_ = is_read_[place] || place < std::ssize(call.tensors);
+    fits_ = fits_ && std::ranges::count(is_read_, false) == 1;  // Only the last result is unread.
   }
 
   std::optional<Network> finish() && {

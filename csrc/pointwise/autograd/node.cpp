@@ -1,6 +1,7 @@
 #include <myops/pointwise/autograd/evaluate.h>
 #include <myops/pointwise/autograd/node.h>
 #include <myops/pointwise/execution/layout.h>
+#include <myops/runtime/node_hooks.h>
 
 #include <algorithm>
 #include <cctype>
@@ -49,7 +50,7 @@ void bypass_result_node(Pass& slope) {
   if (!needs_history(result) || !plain_target(slope) || Needs(slope).tangent) return;
   if (std::ranges::count(slope.routine->graph.steps_in_rules(), true) > 0) return;  // Cannot nest.
   auto* const node = dynamic_cast<PassBackward*>(result.grad_fn().get());  // Not that of a view.
-  if (!node || !node->tensor_pre_hooks().empty() || !node->retains_grad_hooks().empty()) return;
+  if (!node || has_hooks(*node)) return;
   result = result.tensor_data();
   torch::autograd::impl::set_gradient_edge(result, node->next_edge(0));
   slope.routine = &slope.routine->derive({Kind::chain});

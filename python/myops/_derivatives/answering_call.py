@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from myops._derivatives import answers
+from myops._derivatives import answers, subclasses
 from myops._derivatives.derivatives import check_points
-from myops._derivatives.errors import Refusal, warn_or_raise
+from myops._derivatives.errors import Refusal, warn_at
 from myops._derivatives.run import Call, Options
-from myops._torch import modes, saved
+from myops._torch import aten, modes, saved
+from myops._tracing.errors import here
 
 _CALLER = "with_derivatives"
 # Beyond these, nested autograd is quicker for the few derivatives that an equation asks for.
@@ -40,6 +41,8 @@ def run(
         own = [points if i == key else value for i, value in enumerate(args)]
         return forward(module, *own, **kwargs | ({key: points} if key in kwargs else {}))
 
+    if x is None and any(each.requires_grad for each in aten.tensors_in(given)):
+        _warn(module, f"myops.{_CALLER}: no argument of this call is itself a tensor")
     if x is None or not _is_for_training(x) or module in _UNWATCHABLE:
         return forward_of(x)
     try:
@@ -49,28 +52,50 @@ def run(
         return forward_of(x)
 
     options = Options(_CALLER, wanted.compile, strict=True, independent=False, only_watches=True)
+    options = options._replace(has_subclasses=subclasses.is_labelled(x))
     plan = answers.plan_of_all(x.size(-1), wanted.order)
-    gate = x.view_as(x) if type(x) is Tensor else x.as_subclass(Tensor)
+    gate = x.as_subclass(Tensor)
     try:
-        call = Call(lambda own: forward_of(_like(x, own)), gate, plan, options)
+        call = Call(lambda own: forward_of(subclasses.like(x, own)), gate, plan, options)
     except RuntimeError as error:
         if "already associated to a python object" not in str(error):
             raise
-        _UNWATCHABLE.add(module)
-        _warn(module, f"myops.{_CALLER}: PyTorch refuses Tensor.__new__ in a call that is watched")
+        _stop_watching(module, "PyTorch refuses Tensor.__new__ in a call that is watched")
         return forward_of(x)
     with contextlib.closing(call.tape):
-        value = call.value
-        try:
-            call.check()
-            if not (value.requires_grad and value.numel()):
-                return value
-            rows = call.rows(gate)
-        except (Refusal, TypeError, ValueError) as refusal:
-            _warn(module, refusal)
-            return value
-    plain = value if type(value) is Tensor else value.as_subclass(Tensor)
-    return _like(value, answers.answering(plain, gate, rows, plan))
+        if call.has_written_x:  # It has had a copy.
+            _stop_watching(module, "forward writes to x")
+            return forward_of(x)
+        value, rows = call.value, _rows_of(call, module)
+    if rows is None:
+        return value
+    return subclasses.like(value, answers.answering(subclasses.plain(value), gate, rows, plan))
+
+
+def _rows_of(call: Call, module: Module) -> Tensor | None:
+    try:
+        call.check()
+    except (Refusal, TypeError, ValueError) as refusal:
+        _warn(module, refusal)
+        return None
+    if not (call.depends_on_x() and call.value.numel()):
+        return None
+    try:
+        rows = call.rows(call.x)
+    except Refusal as refusal:
+        _warn(module, refusal)
+        return None
+    # A row that no one asks for gets a gradient of 0, which an infinity would turn into NaN.
+    is_captured = rows.is_cuda and torch.cuda.is_current_stream_capturing()
+    if is_captured or math.isfinite(rows.detach().sum()):
+        return rows
+    _warn(module, f"myops.{_CALLER}: a derivative up to that order is not finite in this call")
+    return None
+
+
+def _stop_watching(module: Module, reason: str) -> None:
+    _UNWATCHABLE.add(module)
+    _warn(module, f"myops.{_CALLER}: {reason}")
 
 
 def _is_for_training(x: Tensor) -> bool:
@@ -80,7 +105,7 @@ def _is_for_training(x: Tensor) -> bool:
         and torch.is_grad_enabled()
         and modes.is_ordinary_call()
         and not (modes.is_autocast_on() or saved.has_hooks() or modes.is_in_autograd_function())
-        and modes.is_plain(x if type(x) is Tensor else x.as_subclass(Tensor))
+        and modes.is_plain(subclasses.plain(x))
         and x.numel() > 0
     )
 
@@ -94,18 +119,9 @@ def _check_size(x: Tensor, order: int) -> None:
         )
 
 
-def _like(model: Tensor, tensor: Tensor) -> Tensor:
-    """Of the same subclass, with the same attributes, such as a library's labels."""
-    if type(model) in (Tensor, torch.nn.Parameter):
-        return tensor
-    made = tensor.as_subclass(type(model))
-    vars(made).update(vars(model))
-    return made
-
-
 def _warn(module: Module, reason: object) -> None:
     if module not in _WARNED:
         what, _, place = str(reason).partition("\n")
         message = f"{what.partition('. ')[0]}. So {type(module).__name__} runs as before"
-        warn_or_raise(f"{message}\n{place}" if place else message, None, raises=False)
+        warn_at(f"{message}\n{place}" if place else message, here())
         _WARNED.add(module)

@@ -19,11 +19,10 @@ def plan_of_all(columns: int, order: int) -> Plan:
 
 
 @dataclass
-class _Graph:
-    """The one that the module's own forward has left, from `x` to `value`."""
+class _Shared:
+    """What the nodes of one call share."""
 
     x: Tensor
-    value: Tensor
     has_answered: bool = False
 
 
@@ -41,19 +40,20 @@ class _Known(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, rows: Tensor, x: Tensor, value: Tensor, graph: _Graph, order: _Order
+        ctx: Any, rows: Tensor, x: Tensor, value: Tensor, shared: _Shared, order: _Order
     ) -> Tensor:
         ctx.set_materialize_grads(False)
-        ctx.graph, ctx.order = graph, order
+        ctx.save_for_backward(value, order.higher)
+        ctx.shared, ctx.is_value = shared, order.is_value
         return value.clone() if order.is_value else rows.detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
-        graph: _Graph = ctx.graph
-        is_value, higher = ctx.order
+        shared: _Shared = ctx.shared
         if gradient is None:
             return (None,) * 5
-        wants_only_x, watches_inside = _C.wanted_behind(graph.value, graph.x)
+        (value, higher), is_value = ctx.saved_tensors, ctx.is_value
+        wants_only_x, watches_inside = _C.wanted_behind(value, shared.x)
         if watches_inside and not is_value:
             raise RuntimeError(
                 "myops.with_derivatives: a derivative that came from its rows has no gradient in a "
@@ -61,12 +61,12 @@ class _Known(torch.autograd.Function):
                 "autograd.grad, or call myops.revert on the module"
             )
         if wants_only_x and higher is not None:
-            graph.has_answered = True
+            shared.has_answered |= torch.is_grad_enabled()
             if is_value:
                 gradient = gradient.reshape(higher.size(2), -1).t()
-            return None, _contracted(gradient, higher, graph.x.shape), None, None, None
+            return None, _contracted(gradient, higher, shared.x.shape), None, None, None
         # Once the rows are in a loss, the value's gradient goes along at no cost.
-        if is_value and (watches_inside or not graph.has_answered):
+        if is_value and (watches_inside or not shared.has_answered):
             return None, None, gradient, None, None
         return gradient, None, None, None, None
 
@@ -79,14 +79,14 @@ def _contracted(gradient: Tensor, higher: Tensor, shape: torch.Size) -> Tensor:
 
 def answering(value: Tensor, x: Tensor, rows: Tensor, plan: Plan) -> Tensor:
     """Nothing that `value` has read of x may have bypassed this tensor."""
-    graph, columns, points = _Graph(x, value), x.size(-1), x.numel() // x.size(-1)
+    shared, columns, points = _Shared(x), x.size(-1), x.numel() // x.size(-1)
     each = rows.reshape(len(rows), points, -1).mT.unbind()
     higher = None
     for order in range(plan.rows.order, 0, -1):
         named = itertools.product(range(columns), repeat=order)
         own = torch.cat([each[plan.rows.place[tuple(sorted(one))]] for one in named])
-        known = _Known.apply(own.contiguous(), x, value, graph, _Order(False, higher))
+        known = _Known.apply(own.contiguous(), x, value, shared, _Order(False, higher))
         higher = known.view(columns, -1, points)
     first = each[0].t().reshape(value.shape)
-    result: Tensor = _Known.apply(first, x, value, graph, _Order(True, higher))
+    result: Tensor = _Known.apply(first, x, value, shared, _Order(True, higher))
     return result

@@ -37,9 +37,9 @@ _QUICKER: dict[Any, Callable[..., Any]] = {
 
 
 class Calls(TorchFunctionMode):
-    def __init__(self, tape: Tape, points: Points) -> None:
+    def __init__(self, tape: Tape, points: Points, enters_tape: bool) -> None:
         super().__init__()
-        self.tape, self.points = tape, points
+        self.tape, self.points, self.enters_tape = tape, points, enters_tape
 
     @aten.never_compiled
     def __torch_function__(
@@ -47,6 +47,9 @@ class Calls(TorchFunctionMode):
     ) -> Any:
         was_in_script, self.points.is_in_script = self.points.is_in_script, False
         try:
+            if self.enters_tape:
+                with self.tape:
+                    return self._call(function, args, kwargs or {})
             return self._call(function, args, kwargs or {})
         finally:
             self.points.is_in_script = was_in_script
@@ -98,9 +101,12 @@ class Calls(TorchFunctionMode):
         is_required = name == "requires_grad_" or attribute == "requires_grad"
         is_required = is_required and modes.unwrapped(tensor)[0] is tensor  # Not torch.func's own.
         if depends and is_required and next(iter((*args[1:], *kwargs.values())), True):
-            if not tensor.requires_grad:
+            if not (is_handled := tensor.requires_grad):
                 self._attach(tensor)
-            return not self.tape.only_watches, tensor if name == "requires_grad_" else None
+            return (
+                is_handled or not self.tape.only_watches,
+                tensor if name == "requires_grad_" else None,
+            )
         return False, None
 
     def _attach(self, tensor: Tensor) -> None:

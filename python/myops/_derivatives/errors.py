@@ -40,6 +40,10 @@ def escape(caller: str, route: str) -> Refusal:
     )
 
 
+def warn_at(message: str, place: Place | None) -> None:
+    warnings.warn_explicit(message, UserWarning, *(place or ("<unknown>", 0)))
+
+
 def warn_or_raise(message: str, place: Place | None, raises: bool) -> None:
     """It warns once for each line."""
     caller = here()
@@ -47,5 +51,5 @@ def warn_or_raise(message: str, place: Place | None, raises: bool) -> None:
     if raises:
         raise Refusal(message)
     if (message, caller) not in _WARNED:
-        warnings.warn_explicit(message, UserWarning, *(place or ("<unknown>", 0)))
+        warn_at(message, place)
         _WARNED.add((message, caller))

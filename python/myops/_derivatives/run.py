@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from myops._derivatives import reverse_mode
+from myops._derivatives import reverse_mode, subclasses
 from myops._derivatives.calls import Calls
 from myops._derivatives.carried import Carried
 from myops._derivatives.chains import Chains
@@ -30,9 +30,18 @@ class Options(NamedTuple):
     strict: bool
     independent: bool
     only_watches: bool = False  # Then f runs to its end, and does what it would do unwatched.
+    # Then the tape is on only within torch's functions, since Tensor.__new__ fails under it.
+    has_subclasses: bool = False
 
 
 def differentiate(f: Function, x: Tensor, plan: Plan, options: Options) -> list[Tensor]:
+    if subclasses.is_labelled(x):
+        return differentiate(
+            lambda own: subclasses.plain(f(subclasses.like(x, own))),
+            subclasses.plain(x),
+            plan,
+            options._replace(has_subclasses=True),
+        )
     if modes.is_exporting():
         graph = modes.traced_below_autograd(lambda own: differentiate(f, own, plan, options), x)
         return list(graph.forward(x))
@@ -65,8 +74,10 @@ class Call:
         self.points = Points(*modes.unwrapped(given, range(x.dim() - 1)), self._is_transformed)
         seeds = [] if self._is_transformed else [given]
         self.tape = Tape(seeds, self.points, options.caller, options.only_watches)
-        with self.tape, Calls(self.tape, self.points):
+        tape = contextlib.nullcontext() if options.has_subclasses else self.tape
+        with tape, Calls(self.tape, self.points, enters_tape=options.has_subclasses):
             self.value = f(given)
+        self.has_written_x = self.tape.has_written(given)
 
     def check(self) -> "Call":
         options, points, value = self.options, self.points, self.value
@@ -101,6 +112,9 @@ class Call:
     def _refuses_doubts(self) -> bool:
         """laplacian was released without these checks, so it only warns."""
         return self.options.strict or self.options.caller != "laplacian"
+
+    def depends_on_x(self) -> bool:
+        return self.value.requires_grad and self._has_derivatives(self.value)
 
     def _has_derivatives(self, tensor: Tensor) -> bool:
         dependence = self.points.dependence_of(modes.unwrapped(tensor)[0])

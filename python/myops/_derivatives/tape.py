@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from myops._derivatives import subclasses
 from myops._derivatives.axes import is_training_batch_norm
 from myops._derivatives.errors import NeedsReverseMode, Refusal, escape, mixing
 from myops._derivatives.points import Doubt, Points
@@ -57,6 +58,11 @@ Found = tuple[list[Step], list[Value | None]]  # The steps that some results nee
 
 def _edge_of(tensor: Tensor) -> tuple[Any, int]:
     return tensor.grad_fn, tensor.output_nr
+
+
+def _follows_its_base(node: Any, base: Tensor) -> bool:
+    """As a view's does once the base has been written. A view from a Function has another node."""
+    return bool(node.name() == "AsStridedBackward0" and node.next_functions == (_edge_of(base),))
 
 
 def _layout_of(tensor: Tensor) -> Layout:
@@ -125,11 +131,12 @@ class Tape(aten.DispatchMode):
     def value_of(self, tensor: Tensor) -> Value | None:
         if tensor.grad_fn is None:  # A view that was made under no_grad still requires a gradient.
             return None
-        value = self._values.get(_edge_of(tensor))
-        base = tensor._base
+        edge = _edge_of(tensor)
+        while edge not in self._values and edge[0] and edge[0].name() == "AliasBackward0":
+            (edge,) = edge[0].next_functions  # A change of subclass is hidden from modes.
+        value, base = self._values.get(edge), tensor._base
         if value is None and base is not None and (whole := self.value_of(base)):
-            # Its base has been written since the view was made.
-            if base.dtype != tensor.dtype:
+            if base.dtype != tensor.dtype or not _follows_its_base(edge[0], base):
                 return None
             given = {"base": whole, "whole": _layout_of(base), "part": _layout_of(tensor)}
             value = self._values[_edge_of(tensor)] = self._add(
@@ -143,10 +150,11 @@ class Tape(aten.DispatchMode):
         return value
 
     def _constant(self, tensor: Tensor) -> Constant:
-        # NumPy may write to its memory unseen.
-        if aten.has_storage(tensor) and not (
-            tensor.requires_grad or tensor.untyped_storage().resizable()
-        ):
+        if subclasses.is_labelled(tensor):
+            with aten.above_autograd():
+                tensor = subclasses.plain(tensor)
+        # A buffer may be written unseen, or before a backward pass that only for us reads it.
+        if aten.has_storage(tensor) and not tensor.requires_grad:
             return Constant(tensor.clone())
         self._constants.setdefault(_address_of(tensor), []).append(constant := Constant(tensor))
         return constant
@@ -198,6 +206,9 @@ class Tape(aten.DispatchMode):
         is_same = found and found[0]() is copy and found[2] == self._versions_of(found[1], copy)
         return found[1] if found and is_same else None
 
+    def has_written(self, tensor: Tensor) -> bool:
+        return _address_of(tensor) in self._versions
+
     def _versions_of(self, *tensors: Tensor) -> list[int]:
         return [self._versions.get(_address_of(tensor), 0) for tensor in tensors]
 
@@ -214,6 +225,8 @@ class Tape(aten.DispatchMode):
             read = self.points.read(
                 {k: v for k, v in given.items() if not (is_replaced and k == "self")}
             )
+        elif self.points and modes.is_in_autograd_function():
+            self._check(name, given, (self.points.read(given) or [()])[0])
         if read is not None:
             self._check(name, given, read[0])
         operands = self._operands(given)
