@@ -15,9 +15,15 @@ from tqdm import trange
 import myops
 
 WIDTH = 32
-POINTS = 1024
+POINTS = 256
 POISSONS_RATIO = 0.3
 SERIES_AT_THE_CENTRE = 0.00126532  # The deflection, from the classical series solution.
+
+
+def clamp(points: Tensor) -> Tensor:
+    """It is 0 on the edges, and so is its slope."""
+    along_x, along_y = (points * (1 - points)).square().unbind(1)
+    return along_x * along_y
 
 
 class Plate(nn.Module):
@@ -28,8 +34,7 @@ class Plate(nn.Module):
         )
 
     def forward(self, points: Tensor) -> Tensor:
-        along_x, along_y = (points * (1 - points)).square().unbind(1)  # This clamps the edges.
-        return along_x * along_y * self.layers(2 * points - 1)[:, 0]
+        return clamp(points) * self.layers((2 * points - 1).square())[:, 0]  # It is symmetric.
 
 
 def train(plate: Plate, steps: int) -> None:
@@ -39,7 +44,8 @@ def train(plate: Plate, steps: int) -> None:
         points = torch.rand(POINTS, 2)
         (load,) = myops.derivatives(plate, points, {"xxxx": 1, "xxyy": 2, "yyyy": 1}, axes="xy")
         optimiser.zero_grad()
-        (load - 1).square().mean().backward()
+        # The solution is not smooth at the corners, so their errors count for little.
+        (256 * clamp(points) * (load - 1).square()).mean().backward()
         optimiser.step()
         schedule.step()
 
@@ -60,7 +66,7 @@ def plot(plate: Plate, path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=1500)
+    parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--out", type=Path, default=Path("out/plate.png"))
     options = parser.parse_args()
 

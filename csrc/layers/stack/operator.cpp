@@ -57,18 +57,17 @@ struct StackRule {
     variable_list gradients(call.tensors.size());
     for (const int i : context.wanted)
       gradients[i] = at::zeros(call.tensors[i].sizes(), call.tensors[i].options());
-    const std::optional<Network> network = call.network(gradients);
+    const Network network = call.network(gradients).value_or(Network{});
     const at::Tensor gradient = layer_tensor(incoming[0], kName).contiguous();
     const at::Tensor& saved = context.tensors.back();
     const at::Tensor kept = saved.defined() ? saved.contiguous() : saved;
     // A hook may have given back anything in place of what was saved.
-    check_fit(
-        network && element_type_of(gradient.scalar_type()) == network->type &&
-            gradient.numel() == network->rows * network->points * network->places.back().width &&
-            (!kept.defined() ||
-             (kept.dtype() == gradient.dtype() && kept.numel() == kept_length(*network))),
-        kName);
-    backward_on_cpu(*network, kept.defined() ? data_of(kept, kName) : nullptr,
+    check_fit(!network.steps.empty() && element_type_of(gradient.scalar_type()) == network.type &&
+                  gradient.numel() == network.rows * network.points * network.places.back().width &&
+                  (!kept.defined() ||
+                   (kept.dtype() == gradient.dtype() && kept.numel() == kept_length(network))),
+              kName);
+    backward_on_cpu(network, kept.defined() ? data_of(kept, kName) : nullptr,
                     data_of(gradient, kName));
     return gradients;
   }
