@@ -180,10 +180,16 @@ py::bytes cache_folder_as_bytes() {
   }
 }
 
+// torch.ops would print an operator's warnings, where Python's filters cannot see them.
+pybind11::object call_with_warnings(const pybind11::object& op, const pybind11::tuple& arguments) {
+  return op(*arguments);
+}
+
 }  // namespace
 }  // namespace myops
 
 PYBIND11_MODULE(_C, module) {
+  module.def("call_with_warnings", torch::wrap_pybind_function(myops::call_with_warnings));
   module.def("cpu_capability", torch::wrap_pybind_function(myops::cpu_capability));
   module.def("cap_cpu_capability", torch::wrap_pybind_function(myops::cap_cpu_capability));
   module.def("cache_folder", myops::cache_folder_as_bytes);

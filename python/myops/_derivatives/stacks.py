@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from myops import _C
 from myops._derivatives.carried import Carried, Kind, Operand, listed
 from myops._derivatives.plan import Rows
 
@@ -72,13 +73,12 @@ def compute(last: Carried, rows: Rows, alive: Iterable[Carried]) -> Tensor:
         program += [len(layer.operands), *[places[id(x)] for x in layer.operands]]
         places[id(layer)] = place
     ops = [layer.op for layer in layers]
-    return last.become_rows(
-        torch.ops.myops._stack.default(ops, program, rows.numbers, *listed(arguments))
-    )
+    call = ops, program, rows.numbers, *listed(arguments)
+    return last.become_rows(_C.call_with_warnings(torch.ops.myops._stack.default, call))
 
 
 def of_formula(op: str, operands: Iterable[Any], rows: Rows) -> Tensor:
     """Its inputs have their rows."""
     arguments: list[Any] = [x.rows if type(x) is Carried else x for x in operands]
-    found: Tensor = torch.ops.myops._taylor_rows.default(op, *listed(arguments), rows.numbers)
-    return found
+    call = op, *listed(arguments), rows.numbers
+    return _C.call_with_warnings(torch.ops.myops._taylor_rows.default, call)
