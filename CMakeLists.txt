@@ -3,6 +3,7 @@ project(myops VERSION 0.1.0 LANGUAGES CXX)
 
 option(MYOPS_BUILD_PYTHON "Build the Python package's extension module" OFF)
 option(MYOPS_BUILD_TESTS "Build the GoogleTest programs and the portable 16-lane kernels" OFF)
+option(MYOPS_SHARED_CORE "Build for a wheel, whose parts for each torch share the loops" OFF)
 option(MYOPS_WERROR "Treat compiler warnings as errors" OFF)
 set(MYOPS_CUDA "" CACHE STRING "0: CPU only. 1: CUDA is required. Empty: CUDA if nvcc is found")
 
@@ -140,23 +141,44 @@ target_include_directories(myops PUBLIC
   "$<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include;${PROJECT_BINARY_DIR}/generated>"
   "$<INSTALL_INTERFACE:include>")
 
-_myops_add_for_each_isa(myops staging "#include <myops/pointwise/cpu/staging_kernels.h>")
-_myops_add_for_each_isa(myops roi_align "#include <myops/detection/roi_align/cpu_kernels.h>")
-_myops_add_for_each_isa(myops resampling "#include <myops/layers/anti_aliased/cpu_kernels.h>")
-_myops_add_for_each_isa(myops products "#include <myops/layers/stack/product_kernels.h>")
-_myops_add_for_each_isa(myops interpreter
+# The loops and the CUDA code see no torch. So when a wheel's build folder is configured for one
+# release after another, they are compiled once. `part` is where the rest is installed.
+set(core myops)
+set(part "")
+set(libraries "${MYOPS_ORIGIN}/../../torch/lib;${MYOPS_TORCH_ROOT}/lib")
+if(MYOPS_SHARED_CORE)
+  set(core myops_core)
+  set(part "torch-${MYOPS_TORCH_VERSION}/")
+  set(libraries "${MYOPS_ORIGIN}/../../lib;${MYOPS_ORIGIN}/../../../torch/lib")
+  add_library(myops_core SHARED)
+  target_include_directories(myops_core PRIVATE "${PROJECT_BINARY_DIR}/include")
+  target_link_options(myops_core PRIVATE ${MYOPS_LINK_FLAGS})
+  target_link_libraries(myops PRIVATE myops_core)
+  install(TARGETS myops_core EXPORT myopsTargets LIBRARY DESTINATION lib)
+endif()
+
+_myops_add_for_each_isa(${core} staging "#include <myops/pointwise/cpu/staging_kernels.h>")
+_myops_add_for_each_isa(${core} roi_align "#include <myops/detection/roi_align/cpu_kernels.h>")
+_myops_add_for_each_isa(${core} resampling "#include <myops/layers/anti_aliased/cpu_kernels.h>")
+_myops_add_for_each_isa(${core} products "#include <myops/layers/stack/product_kernels.h>")
+_myops_add_for_each_isa(${core} interpreter
   "#include <myops/pointwise/evaluator/interpreter_loops.h>")
-_myops_add_formulas(myops myops ${MYOPS_HAS_CUDA} ACCESSOR catalogue_definitions
+_myops_add_formulas(${core} myops ${MYOPS_HAS_CUDA} ACCESSOR catalogue_definitions
   INTERFACE "${PROJECT_BINARY_DIR}/generated/myops/operators" HEADERS ${MYOPS_FORMULAS})
-_myops_add_formulas(myops rpn ${MYOPS_HAS_CUDA} ACCESSOR rpn_definitions
+_myops_add_formulas(${core} rpn ${MYOPS_HAS_CUDA} ACCESSOR rpn_definitions
   HEADERS csrc/detection/rpn_inv_normalize/formula.h)
 target_link_libraries(myops PRIVATE myops::torch_cpu ${CMAKE_DL_LIBS} INTERFACE myops::torch)
-target_link_options(myops PRIVATE "LINKER:--no-undefined" "LINKER:-z,nodelete")
+target_link_options(myops PRIVATE ${MYOPS_LINK_FLAGS} $<$<PLATFORM_ID:Linux>:-Wl,--no-undefined>)
+target_compile_features(myops PUBLIC cxx_std_20)
+target_compile_definitions(myops PRIVATE $<$<BOOL:${MYOPS_HAS_CUDA}>:MYOPS_WITH_CUDA>)
 _myops_keep_linked(myops)
 set_target_properties(myops PROPERTIES
   MYOPS_HAS_CUDA ${MYOPS_HAS_CUDA}
   EXPORT_PROPERTIES MYOPS_HAS_CUDA
-  INSTALL_RPATH "$ORIGIN/../../torch/lib;${MYOPS_TORCH_ROOT}/lib")
+  CXX_VISIBILITY_PRESET hidden
+  VISIBILITY_INLINES_HIDDEN ON
+  SUFFIX .so  # On macOS too, so that all callers name one file.
+  INSTALL_RPATH "${libraries}")
 
 # NVRTC compiles kernels from a copy of the bodies' headers that lies in the library.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS csrc/*.h csrc/*.cuh)
@@ -169,11 +191,11 @@ add_custom_command(OUTPUT "${copy}.stamp" BYPRODUCTS "${copy}" VERBATIM
 target_sources(myops PRIVATE "${copy}.stamp")
 target_include_directories(myops SYSTEM PRIVATE "${PROJECT_BINARY_DIR}/myops_sources")
 
-set(package lib/cmake/myops)
+set(package ${part}lib/cmake/myops)
 configure_package_config_file(cmake/myopsConfig.cmake.in myopsConfig.cmake
                               INSTALL_DESTINATION ${package})
 write_basic_package_version_file(myopsConfigVersion.cmake COMPATIBILITY SameMajorVersion)
-install(TARGETS myops EXPORT myopsTargets LIBRARY DESTINATION lib)
+install(TARGETS myops EXPORT myopsTargets LIBRARY DESTINATION ${part}lib)
 install(EXPORT myopsTargets NAMESPACE myops:: DESTINATION ${package})
 install(DIRECTORY csrc/ "${PROJECT_BINARY_DIR}/generated/myops/" DESTINATION include/myops
         FILES_MATCHING PATTERN "*.h" PATTERN "*.cuh"
@@ -183,7 +205,7 @@ install(DIRECTORY csrc/formula csrc/generator DESTINATION include/myops FILES_MA
 install(FILES
   "${PROJECT_BINARY_DIR}/myopsConfig.cmake" "${PROJECT_BINARY_DIR}/myopsConfigVersion.cmake"
   cmake/myopsActivations.cmake cmake/myopsEmbedBytes.cmake cmake/myopsKernels.cmake cmake/myopsListStructs.cmake
-  cmake/myopsTorch.cmake cmake/myopsWriteSources.cmake cmake/definitions.cpp.in cmake/operator.h.in
+  cmake/myopsPlatform.cmake cmake/myopsTorch.cmake cmake/myopsWriteSources.cmake cmake/definitions.cpp.in cmake/operator.h.in
   DESTINATION ${package})
 
 if(MYOPS_BUILD_PYTHON)

@@ -4,7 +4,8 @@
 #   make test-cpp                 GoogleTest alone
 #   make test-full                the same, with the exhaustive and huge tests
 #   make bench [SUITES=gaussian]  tables and a plot
-#   make wheel                    a wheel for the torch in .venv, in dist/
+#   make wheel [TORCH="2.10 2.14"]  one wheel for those releases, or for the torch in .venv
+#   make docs                     the manual and the reference as a site, in out/site
 #   make lint                     ruff, mypy, clang-format and clang-tidy
 # MYOPS_CUDA=0 prebuilds no CUDA kernel.
 
@@ -20,7 +21,7 @@ export IMAGE
 # The demo shows one line for each stage. The other targets show all that their commands print.
 stage = $(if $(filter demo,$(MAKECMDGOALS)),@scripts/stage "$(1)")
 
-.PHONY: wheel demo test test-cpp test-full bench lint build build-tests clean
+.PHONY: wheel docs demo test test-cpp test-full bench lint build build-tests clean
 .NOTPARALLEL:
 
 demo: $(VENV)/demo.installed build
@@ -46,10 +47,11 @@ build: $(VENV)/build.installed
 	@[ $(VENV)/myops.installed -nt pyproject.toml ] || { scripts/stage "Installing myops" \
 	  $(BIN)/pip install --no-build-isolation --no-deps --editable . && touch $(VENV)/myops.installed; }
 
-# Its own build folder keeps the tests' extra kernels out of it.
-wheel: $(VENV)/build.installed
-	MYOPS_PIN_TORCH=1 MYOPS_BUILD_DIR=build/wheel$(MYOPS_CUDA) \
-	  $(BIN)/pip wheel --no-build-isolation --no-deps --wheel-dir dist .
+wheel: $(VENV)/wheel.installed $(if $(TORCH),,$(VENV)/build.installed)
+	scripts/build-wheel $(TORCH)
+
+docs: $(VENV)/docs.installed build
+	$(BIN)/sphinx-build --fail-on-warning --quiet docs out/site
 
 build-tests: export CMAKE_ARGS += -DMYOPS_BUILD_TESTS=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
 build-tests: $(VENV)/dev.installed build/googletest build

@@ -14,6 +14,8 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).resolve().parent
+# scripts/build-wheel names the folders of the releases that its wheel serves.
+WHEEL_TORCHES = [Path(path) for path in os.environ.get("MYOPS_WHEEL_TORCHES", "").splitlines()]
 LOCATE_TORCH = "import importlib.util as u; print(u.find_spec('torch').origin)"
 
 
@@ -32,9 +34,12 @@ def find_torch() -> Path | None:
 
 class CMakeBuild(build_ext):
     def run(self) -> None:
-        torch = find_torch()
-        if torch is None:
-            raise SystemExit("myops is built against torch. Install it first: pip install torch")
+        for torch in WHEEL_TORCHES or [find_torch()]:
+            if torch is None:
+                raise SystemExit("myops is built against torch. Install it first: pip install torch")
+            self._build_for(torch)
+
+    def _build_for(self, torch: Path) -> None:
         cuda = os.environ.get("MYOPS_CUDA", "")
         # CMake keeps its first answers, so each torch and each choice of CUDA has its own folder.
         release = (torch / "version.py").read_text()
@@ -46,6 +51,7 @@ class CMakeBuild(build_ext):
         definitions = {
             "CMAKE_PREFIX_PATH": sys.prefix,  # conda keeps torch's headers there.
             "MYOPS_BUILD_PYTHON": "ON",
+            "MYOPS_SHARED_CORE": len(WHEEL_TORCHES) > 1,
             "MYOPS_TORCH_ROOT": torch,
             "Python_EXECUTABLE": sys.executable,
         }
@@ -53,7 +59,8 @@ class CMakeBuild(build_ext):
         if ninja := shutil.which("ninja"):
             configure += ["-GNinja", f"-DCMAKE_MAKE_PROGRAM={ninja}"]
         configure += shlex.split(os.environ.get("CMAKE_ARGS", ""))
-        jobs = os.environ.get("MAX_JOBS", str(len(os.sched_getaffinity(0))))
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+        jobs = os.environ.get("MAX_JOBS", str(cores))
         for arguments in (
             ["-S", ROOT, "-B", build, *configure],
             ["--build", build, "--target", "_C", "--parallel", jobs],
@@ -63,12 +70,11 @@ class CMakeBuild(build_ext):
 
 
 def version_and_requirement() -> tuple[str, str]:
-    """A build works with one torch, so a wheel to hand out names that one."""
+    """A wheel for a single torch names that one."""
     version = re.findall(r"myops VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[0]
-    torch = find_torch() if os.environ.get("MYOPS_PIN_TORCH") == "1" else None
-    if torch is None:
+    if len(WHEEL_TORCHES) != 1:
         return version, "torch>=2.10"
-    release = runpy.run_path(str(torch / "version.py"))["__version__"]
+    release = runpy.run_path(str(WHEEL_TORCHES[0] / "version.py"))["__version__"]
     return f"{version}+torch{release.replace('+', '.')}", f"torch=={release.partition('+')[0]}"
 
 
@@ -78,5 +84,5 @@ setup(
     install_requires=[REQUIREMENT],
     ext_modules=[Extension("myops._C", sources=[])],
     cmdclass={"build_ext": CMakeBuild},
-    setup_requires=[] if find_torch() else ["torch>=2.10"],
+    setup_requires=[] if WHEEL_TORCHES or find_torch() else ["torch>=2.10"],
 )

@@ -6,6 +6,7 @@
 # language, and are otherwise compiled at first use.
 
 include("${CMAKE_CURRENT_LIST_DIR}/myopsKernels.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/myopsPlatform.cmake")
 
 # Makes `reader` see the formulas as `target` does. Options such as -march and -fsanitize are for the
 # target's own code.
@@ -148,9 +149,7 @@ endfunction()
 
 # A program may reach a library only through TorchScript, and --as-needed would then drop it.
 function(_myops_keep_linked target)
-  set(file "$<TARGET_LINKER_FILE:$<TARGET_NAME:${target}>>")
-  target_link_options(${target} INTERFACE
-    "SHELL:-Wl,--push-state,--no-as-needed \"${file}\" -Wl,--pop-state")
+  _myops_link_even_if_unused(${target} "$<TARGET_LINKER_FILE:$<TARGET_NAME:${target}>>")
 endfunction()
 
 function(myops_add_activations target)

@@ -1,3 +1,5 @@
+include("${CMAKE_CURRENT_LIST_DIR}/myopsPlatform.cmake")
+
 # Finds libtorch and makes the target myops::torch from its folders. find_package(Torch) is not
 # used, because with a CUDA build of torch it stops where there is no CUDA toolkit.
 #
@@ -42,12 +44,12 @@ function(_myops_find_torch)
   add_library(myops::torch_cpu INTERFACE IMPORTED GLOBAL)
   target_include_directories(myops::torch_cpu INTERFACE
     "${root}/include" "${root}/include/torch/csrc/api/include")
+  set(suffix "${CMAKE_SHARED_LIBRARY_SUFFIX}")
   target_link_libraries(myops::torch_cpu INTERFACE
-    "${root}/lib/libtorch_cpu.so" "${root}/lib/libc10.so")
+    "${root}/lib/libtorch_cpu${suffix}" "${root}/lib/libc10${suffix}")
 
   # libtorch.so defines nothing, but loading it brings in torch's CUDA kernels.
   add_library(myops::torch INTERFACE IMPORTED GLOBAL)
   target_link_libraries(myops::torch INTERFACE myops::torch_cpu)
-  target_link_options(myops::torch INTERFACE
-    "SHELL:-Wl,--push-state,--no-as-needed \"${root}/lib/libtorch.so\" -Wl,--pop-state")
+  _myops_link_even_if_unused(myops::torch "${root}/lib/libtorch${suffix}")
 endfunction()

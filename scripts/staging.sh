@@ -3,6 +3,13 @@
 environments=${ENVIRONMENTS:-$PWD/build/environments}
 export OMP_WAIT_POLICY=passive
 
+# make_environment <folder> <release of torch, or "newest"> <package>...
+# One that is already there keeps its torch.
+make_environment() {
+  [ -x "$1/bin/python" ] || "${PYTHON:-python3}" -m venv "$1"
+  "$1/bin/python" -m pip install --quiet "torch$([ "$2" = newest ] || echo "==$2.*")" "${@:3}"
+}
+
 # stage <build folder> <CMake argument>...
 # Builds for the CPU, puts the Python package together in that folder, and points Python at it.
 stage() {

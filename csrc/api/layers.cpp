@@ -1,8 +1,7 @@
 #include <myops/api/layers.h>
+#include <myops/formula/text.h>
 #include <myops/layers/layer.h>
 #include <myops/pointwise/schemas/operator.h>
-
-#include <charconv>
 
 namespace myops {
 namespace {
@@ -19,9 +18,7 @@ at::Tensor call_layer(const layers::Layer& layer, std::string_view op,
     if (place == std::ssize(values) && !default_value.empty()) values.emplace_back();
     if (place < 0 || place >= std::ssize(values) || !values[place].isNone()) continue;
     TORCH_CHECK(!default_value.empty(), layer.name, ": ", name, " must be a number or a tensor");
-    double number = 0;
-    std::from_chars(default_value.begin() + (default_value.starts_with('+') ? 1 : 0),
-                    default_value.end(), number);
+    const double number = formula::leading_number(default_value).first;
     values[place] = same_as >= 0 ? values[same_as - skipped] : c10::IValue(number);
   }
   c10::List<std::optional<at::Tensor>> tensors;

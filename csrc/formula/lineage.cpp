@@ -72,7 +72,8 @@ std::vector<int> read_numbers(std::string_view text) {
   while (!text.empty()) {
     const std::string_view word = take_until(text, ',');
     int& number = numbers.emplace_back(-1);
-    if (std::from_chars(word.begin(), word.end(), number).ptr != word.end()) number = -1;
+    const char* const end = word.data() + word.size();
+    if (std::from_chars(word.data(), end, number).ptr != end) number = -1;
   }
   return numbers;
 }

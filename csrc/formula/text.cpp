@@ -5,7 +5,13 @@
 
 #include <algorithm>
 #include <charconv>
+#include <clocale>
 #include <cmath>
+#include <cstdlib>
+
+#ifdef __APPLE__
+#include <xlocale.h>
+#endif
 
 namespace myops::formula {
 namespace {
@@ -71,10 +77,16 @@ class Parser {
   template <class T>
   T read_number() {
     const std::string_view word = take_until(line_, ' ');
-    T number{};
-    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
-    require(error == std::errc{} && end == word.data() + word.size(), "expected a number");
-    return number;
+    if constexpr (std::is_floating_point_v<T>) {
+      const auto [number, length] = leading_number(word);
+      require(length > 0 && length == word.size(), "expected a number");
+      return number;
+    } else {
+      T number{};
+      const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
+      require(error == std::errc{} && end == word.data() + word.size(), "expected a number");
+      return number;
+    }
   }
 
   int read_operand(char kind) {
@@ -150,6 +162,14 @@ Description parse(std::string_view text) { return Parser(text).parse(); }
 std::string to_text(double number) {
   char digits[32];
   return {digits, std::to_chars(std::begin(digits), std::end(digits), number).ptr};
+}
+
+std::pair<double, size_t> leading_number(std::string_view text) {
+  static const auto plain = newlocale(LC_ALL_MASK, "C", nullptr);
+  const std::string terminated(text);
+  char* end = nullptr;
+  const double number = strtod_l(terminated.c_str(), &end, plain);
+  return {number, end - terminated.c_str()};
 }
 
 std::string to_text(const Description& formula) {

@@ -40,4 +40,8 @@ bool absorbs_throughout(const Graph& graph);
 // The shortest decimal text that gives the number back.
 std::string to_text(double number);
 
+// The number that starts the text, in any locale, and how many characters it has: 0 if there is
+// none. Apple's library lacks std::from_chars for it.
+std::pair<double, size_t> leading_number(std::string_view text);
+
 }  // namespace myops::formula

@@ -1,9 +1,10 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
 Python_add_library(_C MODULE WITH_SOABI formula.cpp module.cpp saved.cpp wanted.cpp)
-target_link_libraries(_C PRIVATE myops "${MYOPS_TORCH_ROOT}/lib/libtorch_python.so")
+target_link_libraries(_C PRIVATE myops
+  "${MYOPS_TORCH_ROOT}/lib/libtorch_python${CMAKE_SHARED_LIBRARY_SUFFIX}")
 set_target_properties(_C PROPERTIES UNITY_BUILD ON CXX_VISIBILITY_PRESET hidden
-                      INSTALL_RPATH "$ORIGIN/lib")
+                      INSTALL_RPATH "${MYOPS_ORIGIN}/lib")
 
 # Some builds of torch bring their own pybind11, and the others name the one they were built with.
 if(NOT EXISTS "${MYOPS_TORCH_ROOT}/include/pybind11")
@@ -28,7 +29,7 @@ string(SUBSTRING "${isa_flags}" 2 -1 isa_flags)
 configure_file("${PROJECT_SOURCE_DIR}/cmake/build.json.in" _build.json @ONLY)
 
 # The catalogue's functions and modules are written out, so that editors and mypy see them.
-set(facts "${PROJECT_BINARY_DIR}/myops_sources/myops_facts.json")
+set(facts "${PROJECT_BINARY_DIR}/${core}_sources/myops_facts.json")
 set(writer "${PROJECT_SOURCE_DIR}/python/myops/_source.py")
 set(catalogue "${CMAKE_CURRENT_BINARY_DIR}/functional.py" "${CMAKE_CURRENT_BINARY_DIR}/_catalogue.py")
 add_custom_command(OUTPUT ${catalogue} VERBATIM DEPENDS myops "${facts}" "${writer}"
@@ -36,5 +37,5 @@ add_custom_command(OUTPUT ${catalogue} VERBATIM DEPENDS myops "${facts}" "${writ
 target_sources(_C PRIVATE ${catalogue})
 
 install(FILES ${catalogue} DESTINATION .)
-install(TARGETS _C LIBRARY DESTINATION .)
-install(FILES "${CMAKE_CURRENT_BINARY_DIR}/_build.json" DESTINATION .)
+install(TARGETS _C LIBRARY DESTINATION ./${part})
+install(FILES "${CMAKE_CURRENT_BINARY_DIR}/_build.json" DESTINATION ./${part})

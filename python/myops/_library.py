@@ -1,4 +1,4 @@
-"""Loads libmyops.so, once it is known to fit the installed torch."""
+"""Loads the libmyops.so that was built for the torch in use."""
 
 import ctypes
 import importlib.metadata
@@ -13,36 +13,49 @@ from typing import Any
 import torch
 
 PACKAGE = Path(__file__).resolve().parent
-LIBRARY = PACKAGE / "lib" / "libmyops.so"
 
 
 def rebuild_command() -> str:
-    """The pip command that builds myops again from where it was installed."""
-    source = "<the folder or git URL of myops>"
+    """The command that builds myops from source, with the installer that has put it here."""
+    source, installer = "<the folder or git URL of myops>", "pip"
     for distribution in importlib.metadata.distributions(name="myops"):
+        installer = (distribution.read_text("INSTALLER") or installer).strip()
         origin = json.loads(distribution.read_text("direct_url.json") or "{}")
         if "vcs_info" in origin:
             source = shlex.quote(f"git+{origin['url']}@{origin['vcs_info']['commit_id']}")
         elif "dir_info" in origin:
             editable = "--editable " if origin["dir_info"].get("editable") else ""
             source = editable + shlex.quote(origin["url"])
-    pip = f"{shlex.quote(sys.executable)} -m pip"
-    return f"{pip} install --force-reinstall --no-deps --no-cache-dir {source}"
+    python = shlex.quote(sys.executable)
+    if installer != "uv":
+        return f"{python} -m pip install --force-reinstall --no-deps --no-cache-dir {source}"
+    install = f"uv pip install --python {python}"  # Its isolation would hide the installed torch.
+    return (
+        f"{install} 'setuptools>=77' cmake ninja pybind11\n    "
+        f"{install} --reinstall --no-deps --no-cache --no-build-isolation {source}"
+    )
 
 
 def _refuse(reason: str) -> ImportError:
-    return ImportError(f"{reason} Build it again for this torch with:\n    {rebuild_command()}")
+    return ImportError(f"{reason} Build it for this torch with:\n    {rebuild_command()}")
 
 
-def _load() -> dict[str, Any]:
-    if not LIBRARY.exists():
-        raise _refuse(f"myops has not been built: there is no {LIBRARY}.")
-    build: dict[str, Any] = json.loads((PACKAGE / "_build.json").read_text())
-    # torch's C++ interface changes with each release.
-    if ".".join(re.findall(r"\d+", torch.__version__)[:3]) != build["torch"]:
-        raise _refuse(
-            f"myops was built for torch {build['torch']}, but torch {torch.__version__} is in use."
-        )
+def _find_part() -> tuple[Path, dict[str, Any]]:
+    """torch's C++ interface changes with each release, so a wheel may have a folder for each."""
+    built = []
+    for path in [*PACKAGE.glob("_build.json"), *sorted(PACKAGE.glob("torch-*/_build.json"))]:
+        facts = json.loads(path.read_text())
+        if facts["torch"] == ".".join(re.findall(r"\d+", torch.__version__)[:3]):
+            return path.parent, facts
+        built.append(facts["torch"])
+    if not built:
+        raise _refuse(f"myops has not been built in {PACKAGE}.")
+    raise _refuse(
+        f"myops was built for torch {', '.join(built)}, but torch {torch.__version__} is in use."
+    )
+
+
+def _load() -> None:
     if hasattr(torch.ops.myops, "gaussian"):  # A second copy would abort the process.
         try:
             ctypes.CDLL(str(LIBRARY), os.RTLD_NOLOAD)
@@ -53,8 +66,11 @@ def _load() -> dict[str, Any]:
     try:
         torch.ops.load_library(str(LIBRARY))
     except OSError as error:
-        raise _refuse(f"myops was built for another build of torch {build['torch']}.") from error
-    return build
+        raise _refuse(f"myops was built for another build of torch {BUILD['torch']}.") from error
+    if _PART != PACKAGE:
+        sys.modules["myops"].__path__.append(str(_PART))  # For myops._C.
 
 
-BUILD = _load()
+_PART, BUILD = _find_part()
+LIBRARY = _PART / "lib" / "libmyops.so"
+_load()

@@ -160,6 +160,6 @@ constexpr detection::cpu::Table tabulate() {
 }  // namespace myops::inline MYOPS_ISA::roi_kernels
 
 template <>
-constinit const myops::detection::cpu::Table
+MYOPS_API constinit const myops::detection::cpu::Table
     myops::IsaTable<myops::detection::cpu::Table, void, myops::Isa::MYOPS_ISA>::table =
         roi_kernels::tabulate<float, double, Float16, BFloat16>();

@@ -37,7 +37,7 @@ void down(Phases<T*> phases, const T* given_taps, int64_t count, T* signal) {
 }  // namespace myops::inline MYOPS_ISA::resampling
 
 template <>
-constinit const myops::layers::anti_aliased::Resamplings myops::IsaTable<
+MYOPS_API constinit const myops::layers::anti_aliased::Resamplings myops::IsaTable<
     myops::layers::anti_aliased::Resamplings, void, myops::Isa::MYOPS_ISA>::table = {
     {resampling::up<float>, resampling::down<float>},
     {resampling::up<double>, resampling::down<double>},

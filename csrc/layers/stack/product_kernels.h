@@ -134,7 +134,7 @@ void accumulate(Planes<T> left, Planes<T> right, T* total, int64_t total_stride)
 }  // namespace myops::inline MYOPS_ISA::products
 
 template <>
-constinit const myops::layers::stack::ProductsOfEachType myops::IsaTable<
+MYOPS_API constinit const myops::layers::stack::ProductsOfEachType myops::IsaTable<
     myops::layers::stack::ProductsOfEachType, void, myops::Isa::MYOPS_ISA>::table = {
     {products::pack<float>, products::multiply<float>, products::accumulate<float>},
     {products::pack<double>, products::multiply<double>, products::accumulate<double>},

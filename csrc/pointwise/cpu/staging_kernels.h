@@ -230,7 +230,7 @@ void accumulate(const void* buffer, double* sums, Tile tile) {
 #define MYOPS_FOR_ALL_TYPES(function) \
   MYOPS_FOR_BOTH_WIDE_TYPES(function), staging::function<Float16>, staging::function<BFloat16>
 template <>
-constinit const myops::pointwise::cpu::Staging
+MYOPS_API constinit const myops::pointwise::cpu::Staging
     myops::IsaTable<myops::pointwise::cpu::Staging, void, myops::Isa::MYOPS_ISA>::table = {
         {MYOPS_FOR_ALL_TYPES(gather)},           {MYOPS_FOR_ALL_TYPES(scatter)},
         {MYOPS_FOR_BOTH_WIDE_TYPES(accumulate)}, {MYOPS_FOR_ALL_TYPES(gather_pair)},

@@ -207,7 +207,7 @@ static_assert(Block<float>::kLanes <= pointwise::cpu::kMaxBlock);
 }  // namespace myops::inline MYOPS_ISA::interpreter
 
 template <>
-constinit const myops::pointwise::cpu::Interpreters
+MYOPS_API constinit const myops::pointwise::cpu::Interpreters
     myops::IsaTable<myops::pointwise::cpu::Interpreters, void, myops::Isa::MYOPS_ISA>::table = {
         {interpreter::run<float>, interpreter::Block<float>::kLanes},
         {interpreter::run<double>, interpreter::Block<double>::kLanes},

@@ -5,7 +5,6 @@
 #include <myops/pointwise/execution/formula.h>
 
 #include <atomic>
-#include <charconv>
 #include <set>
 
 void myops::formula::refuse_value(const std::string& message) { TORCH_CHECK_VALUE(false, message); }
@@ -35,9 +34,8 @@ std::vector<Constraint> parse_domain(std::string_view domain, const formula::Sig
     const bool unequal = relation == "!=";
     const bool less = unequal || relation == "<" || relation == "<=";
     const bool greater = unequal || relation == ">" || relation == ">=";
-    double limit = 0;
-    const auto parsed = std::from_chars(clause.begin(), clause.end(), limit);
-    TORCH_CHECK_VALUE(position >= signature.inputs && (less || greater) && parsed.ec == std::errc{},
+    const auto [limit, length] = formula::leading_number(clause);
+    TORCH_CHECK_VALUE(position >= signature.inputs && (less || greater) && length > 0,
                       "myops: the domain of ", signature.name,
                       " must compare parameters with numbers, as in 'sigma > 0, shift != 0'");
     constraints.push_back(

@@ -76,7 +76,8 @@ class Commands:
             self.compiles[f"{isa}.o"] = [*compiler, *_COMMON, *flags, *extra, "cpu.cpp"]
         defined = ["-DMYOPS_WITH_CUDA"] if cuda else []
         self.compiles["definitions.o"] = [*compiler, *_COMMON, *defined, "definitions.cpp"]
-        runtime = ["-Xlinker", "-rpath", "-Xlinker", str(LIBRARY.parent), "-Wl,-z,nodelete"]
+        runtime = ["-Xlinker", "-rpath", "-Xlinker", str(LIBRARY.parent)]
+        runtime += filter(None, BUILD["link_flags"].split(";"))
         self.link = [*compiler, "-shared", *self.compiles, str(LIBRARY), *runtime]
 
     def key(self) -> str:
@@ -109,7 +110,7 @@ class Commands:
             execute("formula.fatbin", self.nvcc)
             image = (folder / "formula.fatbin").read_bytes()
             (folder / "formula.fatbin.inc").write_text(",".join(map(str, image)))
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        with ThreadPoolExecutor() as pool:
             list(pool.map(execute, self.compiles, self.compiles.values()))
         execute(name, self.link)
         for file in ("include", *self.compiles):
