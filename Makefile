@@ -51,7 +51,9 @@ wheel: $(VENV)/wheel.installed $(if $(TORCH),,$(VENV)/build.installed)
 	scripts/build-wheel $(TORCH)
 
 docs: $(VENV)/docs.installed build
-	$(BIN)/sphinx-build --fail-on-warning --quiet docs out/site
+	$(BIN)/sphinx-build --fail-on-warning --quiet --conf-dir docs --doctree-dir build/doctrees . out/site
+	cp out/site/README.html out/site/index.html
+	doxygen docs/Doxyfile
 
 build-tests: export CMAKE_ARGS += -DMYOPS_BUILD_TESTS=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
 build-tests: $(VENV)/dev.installed build/googletest build
