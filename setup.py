@@ -36,7 +36,9 @@ class CMakeBuild(build_ext):
     def run(self) -> None:
         for torch in WHEEL_TORCHES or [find_torch()]:
             if torch is None:
-                raise SystemExit("myops is built against torch. Install it first: pip install torch")
+                raise SystemExit(
+                    "myops is built against torch. Install it first: pip install torch"
+                )
             self._build_for(torch)
 
     def _build_for(self, torch: Path) -> None:

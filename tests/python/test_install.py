@@ -40,7 +40,8 @@ def test_pip_install(tmp_path, source):
     if source == "wheel":
         run("git", "clone", ROOT, tmp_path / "clone")
         (tmp_path / "clone/.venv").symlink_to(sys.prefix)
-        run("make", "-C", tmp_path / "clone", "-o", ".venv/build.installed", "wheel", env=CPU_ONLY)
+        installed = "--old-file=.venv/build.installed", "--old-file=.venv/wheel.installed"
+        run("make", "-C", tmp_path / "clone", *installed, "wheel", env=CPU_ONLY)
         release = torch.__version__.replace("+", ".")
         (target,) = tmp_path.glob(f"clone/dist/myops-*+torch{release}-*.whl")
         options["env"] = CPU_ONLY | {"PATH": ""}  # It needs no compiler.

@@ -120,6 +120,6 @@ class Calls(TorchFunctionMode):
                 f"myops.{self.tape.caller}: a constant that was computed from x is made to require "
                 "gradients. Only a detached copy can have its derivatives back, so do not detach it"
             )
-        with torch.enable_grad(), torch.autograd._unsafe_preserve_version_counter(tensor):
+        with torch.enable_grad(), aten.keeping_version(tensor):
             tensor.copy_(origin)
         tensor.retain_grad()

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from myops._derivatives.errors import NeedsReverseMode
+from myops._torch import aten
 from myops._tracing import reductions
 
 Dims = list[int] | tuple[int, ...] | None
@@ -54,7 +55,7 @@ def attention(
         attn_mask = torch.zeros_like(attn_mask, dtype=query.dtype).masked_fill(
             ~attn_mask, -math.inf
         )
-    result: Tensor = torch.ops.aten._scaled_dot_product_attention_math(
+    result: Tensor = aten.plain_attention(
         query, key, value, attn_mask, dropout_p, is_causal, **options
     )[0]
     return result

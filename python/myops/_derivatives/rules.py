@@ -273,7 +273,7 @@ def _decomposition(replay: "Replay", step: Step) -> Any:
     found = integration.decomposition_of(step.op) or aten.decomposition_of(step.op)
     if found is None or torch.Tag.nondeterministic_seeded in step.op.tags:
         return None
-    keywords = [argument.name for argument in step.op._schema.arguments if argument.kwarg_only]
+    keywords = aten.keywords_of(step.op)
     count = len(step.given) - len(keywords)
     return replay.through(
         lambda *xs: found(*xs[:count], **dict(zip(keywords, xs[count:], strict=True))), step

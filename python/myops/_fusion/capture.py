@@ -13,7 +13,7 @@ from torch import fx
 from torch.nn import Module
 
 from myops._fusion import replay, reports
-from myops._torch import modes
+from myops._torch import captures, modes
 
 _CONSTANTS = (int, float, str, type(None), torch.dtype, torch.Size)
 _KEPT_CAPTURES = 1024
@@ -95,12 +95,11 @@ class _Capture:
         self.outcome = "left", "Dynamo has captured nothing"
 
     def __call__(self, module: Module, args: Any, kwargs: Any) -> Any:
-        if self.is_full and not self._graphs():  # After torch.compiler.reset().
+        if self.is_full and not captures.count(self.original):  # After torch.compiler.reset().
             self.call, self.is_full = self._compiled, False
-        errors = torch._dynamo.exc  # These come before anything runs.
         try:
             return (self.call if modes.may_capture() else self._replayer())(module, args, kwargs)
-        except (errors.TorchDynamoException, errors.FailOnRecompileLimitHit) as error:
+        except captures.errors() as error:
             reason = str(getattr(error, "inner_exception", error)).strip().partition("\n")[0]
         result = self.original(module, args, kwargs)  # If it raises, only this call was at fault.
         reports.say(f"left {self.conversion.original.__name__}: {reason}", verbose=False)
@@ -113,17 +112,16 @@ class _Capture:
 
         fused = backend.compile_module(graph, self.conversion.compile, self.conversion.recompute)
         self.outcome = ("fused", "") if fused.fused else ("took", "its result need not be kept")
-        if self._graphs() + 1 >= torch._dynamo.config.recompile_limit - 1:
-            self.call, self.is_full = torch._dynamo.run(self.original), True
+        if captures.count(self.original) + 1 >= captures.limit() - 1:
+            self.call, self.is_full = captures.only_known(self.original), True
             self.outcome = "took", "it has been captured so often that new kinds of call are not"
         return fused.__call__
 
-    def _graphs(self) -> int:
-        return len(torch._dynamo.eval_frame._debug_get_cache_entry_list(self.original.__code__))
-
     def _replayer(self) -> Callable[..., Any]:
         """Captures nothing more. The graphs that it has go on serving."""
-        return torch._dynamo.run(self.original) if self._graphs() else self.original
+        return (
+            captures.only_known(self.original) if captures.count(self.original) else self.original
+        )
 
 
 _capture_of = functools.lru_cache(_KEPT_CAPTURES)(_Capture)

@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.utils import _python_dispatch
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+keeping_version = torch.autograd._unsafe_preserve_version_counter
+plain_attention = torch.ops.aten._scaled_dot_product_attention_math
 
 
 class DispatchMode(_python_dispatch.TorchDispatchMode):
@@ -136,6 +138,11 @@ def _defaults_of(op: Any) -> dict[str, Any]:
     return {argument.name: argument.default_value for argument in op._schema.arguments}
 
 
+def keywords_of(op: Any) -> list[str]:
+    """The arguments that cannot be given by position."""
+    return [argument.name for argument in op._schema.arguments if argument.kwarg_only]
+
+
 def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     """Every argument by name, in the schema's order, with the defaults filled in."""
     defaults = _defaults_of(op)
@@ -177,7 +184,7 @@ def pointwise_decomposition(
         if decomposition is None or overload._schema.is_mutable:
             continue
         if torch.Tag.pointwise in overload.tags or name.endswith("_backward"):
-            keywords = {a.name for a in overload._schema.arguments if a.kwarg_only}
+            keywords = keywords_of(overload)
             return lambda values: decomposition(
                 *(value for key, value in values.items() if key not in keywords),
                 **{key: values[key] for key in keywords},
