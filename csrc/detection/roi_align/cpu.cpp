@@ -43,7 +43,7 @@ class TapList {
  private:
   // Samples come in order, so a pixel that the bin already has is among its last few.
   void add(int64_t offset, double weight) {
-    const int64_t oldest = std::max(starts_.back(), std::ssize(taps_) - 3);
+    const int64_t oldest = std::max<int64_t>(starts_.back(), std::ssize(taps_) - 3);
     for (int64_t i = std::ssize(taps_) - 1; i >= oldest; --i) {
       if (taps_[i].offset != offset) continue;
       taps_[i].weight += weight;
