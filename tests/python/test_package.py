@@ -1,5 +1,6 @@
 """Importing myops, its command line, and its behaviour in threads and processes."""
 
+import importlib.metadata
 import json
 import os
 import shutil
@@ -43,19 +44,41 @@ def test_the_library_has_no_python_openmp_or_cuda_of_its_own():
 
 def test_another_torch_gets_a_plain_message(tmp_path):
     copy = shutil.copytree(PACKAGE, tmp_path / "myops")
-    facts = copy / "_build.json"
-    facts.write_text(json.dumps(json.loads(facts.read_text()) | {"torch": "2.9.0"}))
+    for facts in copy.rglob("_build.json"):
+        facts.write_text(json.dumps(json.loads(facts.read_text()) | {"torch": "2.9.0"}))
     for binary in copy.rglob("*.so"):
         binary.write_text("Loading this would fail.")
     errors = python("-c", "import myops", PYTHONPATH=str(tmp_path)).stderr
-    assert "built for torch 2.9.0, but torch" in errors
+    assert f"2.9.0, but torch {torch.__version__} is in use" in errors
     assert "-m pip install --force-reinstall" in errors
+
+
+def test_a_wheel_loads_the_part_for_this_torch(tmp_path):
+    copy, built = shutil.copytree(PACKAGE, tmp_path / "myops"), LIBRARY.parents[1]
+    part = copy / f"torch-{myops._library.BUILD['torch']}"
+    if built == PACKAGE:
+        part.mkdir()
+        for file in (copy / "lib", copy / "_build.json", *copy.glob("_C.*.so")):
+            shutil.move(file, part)
+    (other := copy / "torch-2.1.0").mkdir()
+    (other / "_build.json").write_text('{"torch": "2.1.0"}')
+    printed = python("-m", "myops", "--library", PYTHONPATH=str(tmp_path)).stdout
+    assert printed == f"{part / 'lib/libmyops.so'}\n"
+
+
+@pytest.mark.parametrize(("installer", "command"), [("pip", "-m pip install"), ("uv", "uv pip")])
+def test_the_command_to_rebuild_is_the_installers(tmp_path, monkeypatch, installer, command):
+    (tmp_path / "INSTALLER").write_text(f"{installer}\n")
+    found = [importlib.metadata.PathDistribution(tmp_path)]
+    monkeypatch.setattr(importlib.metadata, "distributions", lambda name: found)
+    assert command in myops._library.rebuild_command()
 
 
 def test_loading_the_library_before_importing(tmp_path):
     script = "import sys, torch; torch.ops.load_library(sys.argv[1]); import myops"
     assert python("-c", script, LIBRARY).returncode == 0
-    errors = python("-c", script, shutil.copy(LIBRARY, tmp_path)).stderr
+    copy = shutil.copytree(PACKAGE, tmp_path / "copy") / LIBRARY.relative_to(PACKAGE)
+    errors = python("-c", script, copy).stderr
     assert "ImportError: another copy of libmyops.so is loaded" in errors
 
 
