@@ -277,7 +277,12 @@ def test_the_original_runs_only_while_dynamo_may_not_capture(obstacle):
 @pytest.mark.parametrize("way", [myops.convert, lambda m: torch.compile(m, backend="myops")])
 @pytest.mark.parametrize("watched", ["forward", "backward"])
 def test_a_checkpoint_may_be_replayed_under_another_mode(way, watched):
-    module, x = way(module_of(lambda _, x: x * x.sigmoid())), learned(4)
+    def forward(_, x):
+        return x * x.sigmoid()
+
+    # Once the Dynamo of torch 2.10 has met some code under a mode, it skips that for good.
+    forward.__code__ = forward.__code__.replace()
+    module, x = way(module_of(forward)), learned(4)
     assert fused_nodes(module(x)) == 1
     modes = {"forward": contextlib.nullcontext(), "backward": contextlib.nullcontext()}
     modes[watched] = FlopCounterMode(display=False)

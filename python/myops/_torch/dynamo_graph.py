@@ -121,22 +121,20 @@ def _make_checkpoint(node: fx.Node, body: Callable[..., Any], context_fn: Any) -
 def _make_one_node(call: fx.Node, apply: Callable[..., Any]) -> None:
     """A node that takes the Function's arguments. If there is one result, it gives that tensor."""
     result = next(iter(call.users), call)
-    if (
-        list(call.users) != [result]
-        or result.target is not operator.getitem
-        or isinstance(value_of(call), Tensor)
-    ):
-
-        def apply_function_of_several(*arguments: Any) -> Any:
-            return apply(*arguments)
-
-        call.target, call.args, call.kwargs = apply_function_of_several, call.args[2:], {}
-        return
-    index = result.args[1]
+    is_bare = isinstance(value_of(call), Tensor)  # torch 2.10 puts a single result in no tuple.
+    is_picked = list(call.users) == [result] and result.target is operator.getitem and not is_bare
+    index = result.args[1] if is_picked else None
 
     def apply_function(*arguments: Any) -> Any:
-        return apply(*arguments)[index]
+        return apply(*arguments)[index] if is_picked else apply(*arguments)
 
+    def apply_function_of_several(*arguments: Any) -> Any:
+        return apply(*arguments)
+
+    if not is_picked:
+        call.target = apply_function if is_bare else apply_function_of_several
+        call.args, call.kwargs = call.args[2:], {}
+        return
     if call.next is not result:
         call.append(result)
     result.target, result.args = apply_function, call.args[2:]
