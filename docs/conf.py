@@ -13,6 +13,7 @@ highlight_language = "none"
 autodoc_member_order = "bysource"
 autodoc_inherit_docstrings = False
 autodoc_typehints = "none"
+smartquotes = False
 html_theme = "furo"
 html_show_copyright = False
 
