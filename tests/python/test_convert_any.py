@@ -431,5 +431,5 @@ def test_a_pretrained_model_generates_the_same_tokens():
     )
     expected = model.generate(**prompt, max_new_tokens=30, do_sample=False)
     myops.convert(model)
-    assert fused_nodes(model(**prompt).logits) == 6
+    assert fused_nodes(model(**prompt).logits) == 6 + 13  # The activations, and the norms.
     assert torch.equal(model.generate(**prompt, max_new_tokens=30, do_sample=False), expected)
