@@ -72,8 +72,8 @@ std::vector<int> read_numbers(std::string_view text) {
   while (!text.empty()) {
     const std::string_view word = take_until(text, ',');
     int& number = numbers.emplace_back(-1);
-    const char* const end = word.data() + word.size();
-    if (std::from_chars(word.data(), end, number).ptr != end) number = -1;
+    const auto parsed = std::from_chars(word.data(), word.data() + word.size(), number);
+    if (parsed.ptr != word.data() + word.size()) number = -1;
   }
   return numbers;
 }
