@@ -87,7 +87,7 @@ def without_gradients(h, _):
 
 
 def written_by_columns(h, _):
-    out = torch.zeros(h.shape)
+    out = torch.zeros(h.shape, device=h.device)
     out[:, 0], out[:, 2] = h[:, 1].sin(), h[:, 0] * h[:, 3]
     return out
 
@@ -99,7 +99,7 @@ def written_through_a_view(h, _):
 
 
 def constant_overwritten(h, _):
-    scale = torch.full([WIDTH], 2.0)
+    scale = torch.full([WIDTH], 2.0, device=h.device)
     y = h + scale
     scale += 1
     return y.sin()
