@@ -63,6 +63,7 @@ add_group(graph
   formula/axes.cpp
   formula/derivative.cpp
   formula/factor.cpp
+  formula/gradient_rules.cpp
   formula/graph.cpp
   formula/taylor.cpp
   formula/lineage.cpp

@@ -24,16 +24,7 @@ MYOPS_API Graph scaled_graph(const Graph& graph, Arguments arguments);
 // A Slope of a result y, with its own derivatives taken in the x that gave y.
 MYOPS_API Graph chained_graph(const Graph& slope);
 
-// Whether each custom gradient is a multiple of the incoming one. Gradient clipping's is not.
-MYOPS_API bool has_linear_rules(const Graph& graph);
-
 // For each result of a formula, a bit for each argument that its gradient reaches.
 std::vector<uint64_t> arguments_reached(const Graph& graph);
-
-// Refuses the custom gradients that would be wrong beside reductions.
-MYOPS_API void check_custom_gradients(const Graph& graph);
-
-// The same values, with ordinary steps that have each custom gradient's first derivative.
-Graph with_plain_gradients(const Graph& graph);
 
 }  // namespace myops::formula

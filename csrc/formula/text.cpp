@@ -1,6 +1,6 @@
 #include <myops/formula/axes.h>
-#include <myops/formula/derivative.h>
 #include <myops/formula/errors.h>
+#include <myops/formula/gradient_rules.h>
 #include <myops/formula/text.h>
 
 #include <algorithm>

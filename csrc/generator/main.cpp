@@ -14,6 +14,7 @@
 #include <myops/formula/axes.cpp>
 #include <myops/formula/derivative.cpp>
 #include <myops/formula/factor.cpp>
+#include <myops/formula/gradient_rules.cpp>
 #include <myops/formula/graph.cpp>
 #include <myops/formula/lineage.cpp>
 #include <myops/formula/lower.cpp>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <myops/formula/formula.h>
+#include <myops/formula/gradient_rules.h>
 #include <myops/generator/loops.h>
 
 namespace myops::generator {

@@ -63,10 +63,8 @@ launch_on_host(sanitized_test ${sanitizers})
 set_tests_properties(sanitized_test PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
 
 # The parser reads users' files. This has its own copy of it, and of all that a graph then meets.
-set(graph_sources formula/axes formula/derivative formula/factor formula/graph formula/taylor
-    formula/lineage formula/lower formula/repair formula/source formula/stages formula/text
-    pointwise/evaluator/schedule)
-list(TRANSFORM graph_sources REPLACE ".+" "${PROJECT_SOURCE_DIR}/csrc/\\0.cpp")
+file(GLOB graph_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/csrc/formula/*.cpp")
+list(APPEND graph_sources "${PROJECT_SOURCE_DIR}/csrc/pointwise/evaluator/schedule.cpp")
 add_gtest(fuzz_test fuzz_test.cpp ${graph_sources})
 target_compile_options(fuzz_test PRIVATE ${sanitizers} -D_GLIBCXX_ASSERTIONS)
 target_link_options(fuzz_test PRIVATE ${sanitizers})

@@ -3,6 +3,7 @@
 #include <ATen/ops/special_ndtri.h>
 #include <ATen/ops/where.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
+#include <myops/formula/gradient_rules.h>
 #include <myops/formula/repair.h>
 #include <myops/pointwise/execution/compute.h>
 #include <myops/pointwise/execution/lengths.h>

@@ -13,7 +13,7 @@ from torch.nn import Module
 from myops._derivatives import answers, subclasses
 from myops._derivatives.derivatives import check_points
 from myops._derivatives.errors import Refusal, warn_at
-from myops._derivatives.run import Call, Options
+from myops._derivatives.run import WatchedCall, Options
 from myops._torch import aten, modes, saved
 from myops._tracing.errors import here
 
@@ -53,35 +53,35 @@ def run(
 
     options = Options(_CALLER, wanted.compile, strict=True, independent=False, only_watches=True)
     options = options._replace(has_subclasses=subclasses.is_labelled(x))
-    plan = answers.plan_of_all(x.size(-1), wanted.order)
+    request = answers.request_for_all(x.size(-1), wanted.order)
     gate = x.as_subclass(Tensor)
     try:
-        call = Call(lambda own: forward_of(subclasses.like(x, own)), gate, plan, options)
+        watched = WatchedCall(lambda own: forward_of(subclasses.labelled_as(x, own)), gate, request, options)
     except RuntimeError as error:
         if "already associated to a python object" not in str(error):
             raise
         _stop_watching(module, "PyTorch refuses Tensor.__new__ in a call that is watched")
         return forward_of(x)
-    with contextlib.closing(call.tape):
-        if call.has_written_x:  # It has had a copy.
+    with contextlib.closing(watched.tape):
+        if watched.has_written_x:  # It has had a copy.
             _stop_watching(module, "forward writes to x")
             return forward_of(x)
-        value, rows = call.value, _rows_of(call, module)
+        value, rows = watched.value, _rows_of(watched, module)
     if rows is None:
         return value
-    return subclasses.like(value, answers.answering(subclasses.plain(value), gate, rows, plan))
+    return subclasses.labelled_as(value, answers.answering(subclasses.plain(value), gate, rows, request))
 
 
-def _rows_of(call: Call, module: Module) -> Tensor | None:
+def _rows_of(watched: WatchedCall, module: Module) -> Tensor | None:
     try:
-        call.check()
+        watched.check()
     except (Refusal, TypeError, ValueError) as refusal:
         _warn(module, refusal)
         return None
-    if not (call.depends_on_x() and call.value.numel()):
+    if not (watched.depends_on_x() and watched.value.numel()):
         return None
     try:
-        rows = call.rows(call.x)
+        rows = watched.rows(watched.x)
     except Refusal as refusal:
         _warn(module, refusal)
         return None

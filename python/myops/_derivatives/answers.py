@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from myops import _C
-from myops._derivatives.plan import Plan
+from myops._derivatives.request import Request
 
 
 @functools.lru_cache(64)
-def plan_of_all(columns: int, order: int) -> Plan:
+def request_for_all(columns: int, order: int) -> Request:
     top = itertools.combinations_with_replacement(range(columns), order)
-    return Plan([[(1.0, own)] for own in top])
+    return Request([[(1.0, own)] for own in top])
 
 
 @dataclass
@@ -77,15 +77,15 @@ def _contracted(gradient: Tensor, higher: Tensor, shape: torch.Size) -> Tensor:
     return found if len(shape) == 2 else found.view(shape)
 
 
-def answering(value: Tensor, x: Tensor, rows: Tensor, plan: Plan) -> Tensor:
+def answering(value: Tensor, x: Tensor, rows: Tensor, request: Request) -> Tensor:
     """Nothing that `value` has read of x may have bypassed this tensor."""
     shared, columns, points = _Shared(x), x.size(-1), x.numel() // x.size(-1)
     each = rows.reshape(len(rows), points, -1).mT.unbind()
     higher = None
-    for order in range(plan.rows.order, 0, -1):
+    for order in range(request.rows.order, 0, -1):
         named = itertools.product(range(columns), repeat=order)
-        own = torch.cat([each[plan.rows.place[tuple(sorted(one))]] for one in named])
-        known = _Known.apply(own.contiguous(), x, value, shared, _Order(False, higher))
+        own = torch.cat([each[request.rows.place[tuple(sorted(one))]] for one in named])
+        known = _Known.apply(own, x, value, shared, _Order(False, higher))
         higher = known.view(columns, -1, points)
     first = each[0].t().reshape(value.shape)
     result: Tensor = _Known.apply(first, x, value, shared, _Order(True, higher))

@@ -8,7 +8,7 @@ from torch import Tensor
 from myops import _C
 from myops._derivatives import stacks
 from myops._derivatives.carried import Carried, Kind, Operand
-from myops._derivatives.plan import Plan
+from myops._derivatives.request import Request
 from myops._derivatives.routines import Link, routine_of
 from myops._torch import modes
 
@@ -43,12 +43,12 @@ class _Chain:
 
 
 class Chains:
-    def __init__(self, plan: Plan, compile: bool | None) -> None:
-        self.plan, self.compile = plan, compile if modes.is_ordinary_call() else False
+    def __init__(self, request: Request, compile: bool | None) -> None:
+        self.request, self.compile = request, compile if modes.is_ordinary_call() else False
         self.alive: list[Collection[Carried]] = []  # What later steps may read.
         # A formula has a derivative for each multiset of its inputs.
-        self._most_inputs = 3 if plan.rows.order <= 2 else 2 if plan.rows.order <= 4 else 1
-        self._most_steps = _MOST_OPERATORS if plan.rows.order <= 2 else 16 // (plan.rows.order - 2)
+        self._most_inputs = 3 if request.rows.order <= 2 else 2 if request.rows.order <= 4 else 1
+        self._most_steps = _MOST_OPERATORS if request.rows.order <= 2 else 16 // (request.rows.order - 2)
 
     def wait(self, formula: _C.Formula, operands: Sequence[Operand]) -> Carried:
         made = Carried(None, formula, operands)
@@ -74,14 +74,14 @@ class Chains:
         self._end_chain(carried)
         if carried.rows is not None:
             return carried.rows
-        return stacks.compute(carried, self.plan.rows, (x for own in self.alive for x in own))
+        return stacks.compute(carried, self.request.rows, (x for own in self.alive for x in own))
 
     def _end_chain(self, last: Carried) -> None:
         """It becomes a layer if it can, and is computed if not."""
         if last.formula is None:
             return
-        chain, rows = _Chain(last), self.plan.rows
-        others = [*chain.parameters, *self.plan.weights]
+        chain, rows = _Chain(last), self.request.rows
+        others = [*chain.parameters, *self.request.weights]
         kind = chain.inputs[0].known_kind()
         op = routine_of(tuple(chain.steps), len(chain.inputs), len(chain.parameters), rows).op_for(
             others, math.prod(kind.shape), self.compile if kind.device.type == "cpu" else False

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from myops._derivatives.plan import Columns, Plan, Sum, Weight
+from myops._derivatives.request import Columns, Request, Sum, Weight
 from myops._derivatives.run import Function, Options, differentiate
 
 MAX_ORDER = 8  # As in csrc/formula/taylor.h.
@@ -55,8 +55,8 @@ def compute(
         )
     if not wanted:
         raise TypeError('myops.derivatives: name at least one derivative, such as "xx" or (0, 0)')
-    plan = Plan([_sum_of(each, x, axes) for each in wanted])
-    return tuple(differentiate(f, x, plan, options))
+    request = Request([_sum_of(each, x, axes) for each in wanted])
+    return tuple(differentiate(f, x, request, options))
 
 
 def check_points(x: object, caller: str) -> None:

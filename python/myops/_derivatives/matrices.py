@@ -5,20 +5,20 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from myops._derivatives.plan import Plan, weighted_sum
+from myops._derivatives.request import Request, weighted_sum
 
 Multiply = Callable[[Tensor, Tensor], Tensor]
 
 
-def _of_derivatives(plan: Plan, left: Tensor, right: Tensor, multiply: Multiply) -> Tensor:
+def _of_derivatives(request: Request, left: Tensor, right: Tensor, multiply: Multiply) -> Tensor:
     """Leibniz's rule, without the terms in which one factor is a value."""
     lefts, rights = left.unbind(), right.unbind()
     found: list[Tensor | None] = []
-    for products in plan.rows.products:
+    for products in request.rows.products:
         if not products:
             found.append(None)
             continue
-        weights = [p.times * (plan.weights[p.weight - 1] if p.weight else 1) for p in products]
+        weights = [p.times * (request.weights[p.weight - 1] if p.weight else 1) for p in products]
         scaled = [
             weighted_sum([(w, lefts[p.left])], left) for w, p in zip(weights, products, strict=True)
         ]
@@ -29,10 +29,10 @@ def _of_derivatives(plan: Plan, left: Tensor, right: Tensor, multiply: Multiply)
     return torch.stack([zeros if row is None else row for row in found])
 
 
-def product(plan: Plan, left: Tensor, right: Tensor) -> Tensor:
+def product(request: Request, left: Tensor, right: Tensor) -> Tensor:
     rows = left @ right[0]
     rows[1:] += left[0] @ right[1:]
-    return rows + _of_derivatives(plan, left, right, torch.matmul) if plan.rows.order > 1 else rows
+    return rows + _of_derivatives(request, left, right, torch.matmul) if request.rows.order > 1 else rows
 
 
 def _change(rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -41,16 +41,16 @@ def _change(rows: Tensor) -> tuple[Tensor, Tensor]:
     return inverse, torch.cat([torch.zeros_like(rows[:1]), -inverse @ rows[1:]])
 
 
-def inverse(plan: Plan, rows: Tensor) -> Tensor:
+def inverse(request: Request, rows: Tensor) -> Tensor:
     """(I + E + E² + ...) X. The powers beyond the rows' order are 0."""
     first, change = _change(rows)
     total = change
-    for _ in range(1, plan.rows.order):
-        total = change + _of_derivatives(plan, change, total, torch.matmul)
+    for _ in range(1, request.rows.order):
+        total = change + _of_derivatives(request, change, total, torch.matmul)
     return torch.cat([first[None], total[1:] @ first])
 
 
-def solution(plan: Plan, matrix: Tensor, right: Tensor, carries_matrix: bool) -> Tensor:
+def solution(request: Request, matrix: Tensor, right: Tensor, carries_matrix: bool) -> Tensor:
     """`matrix` is rows if it carries any. Its value is factored, and never inverted."""
     value = matrix[0] if carries_matrix else matrix
 
@@ -62,19 +62,19 @@ def solution(plan: Plan, matrix: Tensor, right: Tensor, carries_matrix: bool) ->
     if carries_matrix:
         first = torch.cat([found[:1], solve(right[1:] - matrix[1:] @ found[0])])
         found = first
-        for _ in range(1, plan.rows.order):  # Each round makes one more order right.
-            found = first - solve(_of_derivatives(plan, matrix, found, torch.matmul))
+        for _ in range(1, request.rows.order):  # Each round makes one more order right.
+            found = first - solve(_of_derivatives(request, matrix, found, torch.matmul))
     return found
 
 
-def log_determinant(plan: Plan, rows: Tensor) -> Tensor:
+def log_determinant(request: Request, rows: Tensor) -> Tensor:
     """The derivatives are those of -trace(E + E²/2 + E³/3 + ...)."""
     _, change = _change(rows)
     total, power = change.diagonal(0, -2, -1).sum(-1), change
-    for k in range(2, plan.rows.order + 1):
+    for k in range(2, request.rows.order + 1):
         total = (
-            total + _of_derivatives(plan, power, change, lambda a, b: (a * b.mT).sum((-2, -1))) / k
+            total + _of_derivatives(request, power, change, lambda a, b: (a * b.mT).sum((-2, -1))) / k
         )
-        if k < plan.rows.order:
-            power = _of_derivatives(plan, power, change, torch.matmul)
+        if k < request.rows.order:
+            power = _of_derivatives(request, power, change, torch.matmul)
     return torch.cat([torch.linalg.slogdet(rows[0]).logabsdet[None], -total[1:]])

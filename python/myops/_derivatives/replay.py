@@ -11,7 +11,7 @@ from myops._derivatives import rules
 from myops._derivatives.carried import Carried, Operand
 from myops._derivatives.chains import Chains
 from myops._derivatives.errors import NeedsReverseMode
-from myops._derivatives.plan import Plan
+from myops._derivatives.request import Request
 from myops._derivatives.tape import Constant, Found, Step, Tape, Value
 from myops._kit.build import BuildError
 from myops._torch import aten
@@ -20,8 +20,8 @@ _DEEPEST_DECOMPOSITION = 6
 
 
 class Replay:
-    def __init__(self, plan: Plan, chains: Chains, caller: str, depth: int = 0) -> None:
-        self.plan, self.chains, self.caller, self.depth = plan, chains, caller, depth
+    def __init__(self, request: Request, chains: Chains, caller: str, depth: int = 0) -> None:
+        self.request, self.chains, self.caller, self.depth = request, chains, caller, depth
         self.carried: dict[Value, Carried] = {}
 
     def run(
@@ -69,7 +69,7 @@ class Replay:
         if isinstance(operand, Value):
             return self.chains.rows_of(self.carried[operand])
         value = operand.tensor
-        return torch.cat([value[None], value.new_zeros(len(self.plan.rows) - 1, *value.shape)])
+        return torch.cat([value[None], value.new_zeros(len(self.request.rows) - 1, *value.shape)])
 
     def operand(self, value: Any, dtype: torch.dtype | None = None) -> Operand:
         """For a formula whose result has that type."""
@@ -96,7 +96,7 @@ class Replay:
             with Tape(list(seeds.values()), None, self.caller) as tape:
                 results = aten.tensors_in(function(*given.values()))
         results = [result for result in results if result.is_floating_point()]
-        inner = Replay(self.plan, self.chains, self.caller, self.depth + 1)
+        inner = Replay(self.request, self.chains, self.caller, self.depth + 1)
         with contextlib.closing(tape):
             return inner.run(
                 tape, tape.steps_to(results), [self.carried[x] for x in values], results

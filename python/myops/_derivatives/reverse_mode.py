@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from myops._derivatives.plan import Columns, Plan, weighted_sum
+from myops._derivatives.request import Columns, Request, weighted_sum
 from myops._torch import aten, modes, saved
 
 # Autograd's third derivatives through these nodes are wrong.
@@ -43,7 +43,7 @@ def function_with_hidden_state(
 
 
 def by_reverse_mode(
-    value: Tensor, x: Tensor, plan: Plan, nodes: Sequence[Any], caller: str
+    value: Tensor, x: Tensor, request: Request, nodes: Sequence[Any], caller: str
 ) -> list[Tensor]:
     functions = [n for n in nodes if isinstance(n, torch.autograd.function.BackwardCFunction)]
     checks = bool(functions) and not modes.is_transformed()
@@ -68,10 +68,10 @@ def by_reverse_mode(
         return torch.stack(parts, -1).view(value.shape).to(value)
 
     try:
-        with _checking(functions if checks and plan.rows.order > 1 else (), caller):
+        with _checking(functions if checks and request.rows.order > 1 else (), caller):
             return [
                 weighted_sum([(w, derivative(own)) for w, own in terms], value)
-                for terms in plan.wanted
+                for terms in request.wanted
             ]
     finally:
         gradient_of.cache_clear()  # It refers to itself, and would keep the graph alive.

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from myops import _C
-from myops._derivatives.plan import Rows
+from myops._derivatives.request import Rows
 from myops._kit import build
 from myops._tracing.finish import finish
 from myops._tracing.graph import Graph, Node, unnamed_signature
 
-_MOST_LOOP_OPERANDS = 34  # As kMaxLoopOperands in csrc/pointwise/plan.h.
+_MOST_LOOP_OPERANDS = 34  # As kMaxLoopOperands in csrc/pointwise/request.h.
 _MOST_COMPILED_STEPS = 150
 # The evaluator takes about as much longer over this many elements of rows as a build takes.
 _WORK_OF_A_BUILD = 2e9

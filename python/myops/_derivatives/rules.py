@@ -139,9 +139,9 @@ def _product(replay: "Replay", step: Step) -> Any:
     if isinstance(left, Value) and isinstance(right, Value):
         if step.name == "mv":
             return matrices.product(
-                replay.plan, replay.rows_of(left), replay.rows_of(right)[..., None]
+                replay.request, replay.rows_of(left), replay.rows_of(right)[..., None]
             )[..., 0]
-        found = Carried(matrices.product(replay.plan, replay.rows_of(left), replay.rows_of(right)))
+        found = Carried(matrices.product(replay.request, replay.rows_of(left), replay.rows_of(right)))
     elif (
         isinstance(left, Value)
         and isinstance(right, Constant)
@@ -205,14 +205,14 @@ def _dropout(replay: "Replay", step: Step) -> Any:
 
 @_rule("linalg_inv_ex")
 def _inverse(replay: "Replay", step: Step) -> Any:
-    return matrices.inverse(replay.plan, replay.rows_of(_first(step)))
+    return matrices.inverse(replay.request, replay.rows_of(_first(step)))
 
 
 @_rule("_linalg_slogdet")
 def _log_determinant(replay: "Replay", step: Step) -> Any:
     rows = replay.rows_of(_first(step))
     sign = replay.rows_of(Constant(torch.linalg.slogdet(rows[0].detach()).sign))
-    return sign, matrices.log_determinant(replay.plan, rows)
+    return sign, matrices.log_determinant(replay.request, rows)
 
 
 @_rule("_linalg_solve_ex")
@@ -229,7 +229,7 @@ def _solve(replay: "Replay", step: Step) -> Any:
     right, rank = right[..., None] if is_vector else right, len(shape) + is_vector
     sides = _in_rank(sides, rank) if carries else _in_rank(sides[None], rank)[0]
     right = _in_rank(right, rank).expand(-1, *shape[: rank - 2], -1, -1)
-    return matrices.solution(replay.plan, sides, right, carries).reshape(len(right), *shape)
+    return matrices.solution(replay.request, sides, right, carries).reshape(len(right), *shape)
 
 
 @_rule("sqrt", "pow")
@@ -310,7 +310,7 @@ def _series(replay: "Replay", step: Step) -> Any:
                 **{k: x if k in keys else replay.constants_in(v) for k, v in step.given.items()}
             )
         ]
-        for _ in range(replay.plan.rows.order):
+        for _ in range(replay.request.rows.order):
             if not terms[-1].requires_grad:
                 raise NeedsReverseMode(step.name)
             terms += torch.autograd.grad(
@@ -318,4 +318,4 @@ def _series(replay: "Replay", step: Step) -> Any:
             )
     change = Carried(torch.cat([torch.zeros_like(rows[:1]), rows[1:]]))
     scaled = [term / math.factorial(k) for k, term in enumerate(terms)]
-    return replay.chains.wait(_polynomial(replay.plan.rows.order), [change, *scaled])
+    return replay.chains.wait(_polynomial(replay.request.rows.order), [change, *scaled])

@@ -13,7 +13,7 @@ from myops._derivatives.calls import Calls
 from myops._derivatives.carried import Carried
 from myops._derivatives.chains import Chains
 from myops._derivatives.errors import NeedsReverseMode, Refusal, at, mixing, warn_or_raise
-from myops._derivatives.plan import Plan
+from myops._derivatives.request import Request
 from myops._derivatives.points import Doubt, Points
 from myops._derivatives.replay import Replay
 from myops._derivatives.tape import Found, Tape
@@ -34,16 +34,16 @@ class Options(NamedTuple):
     has_subclasses: bool = False
 
 
-def differentiate(f: Function, x: Tensor, plan: Plan, options: Options) -> list[Tensor]:
+def differentiate(f: Function, x: Tensor, request: Request, options: Options) -> list[Tensor]:
     if subclasses.is_labelled(x):
         return differentiate(
-            lambda own: subclasses.plain(f(subclasses.like(x, own))),
+            lambda own: subclasses.plain(f(subclasses.labelled_as(x, own))),
             subclasses.plain(x),
-            plan,
+            request,
             options._replace(has_subclasses=True),
         )
     if modes.is_exporting():
-        graph = modes.traced_below_autograd(lambda own: differentiate(f, own, plan, options), x)
+        graph = modes.traced_below_autograd(lambda own: differentiate(f, own, request, options), x)
         return list(graph.forward(x))
     records = torch.is_grad_enabled()
     with (
@@ -54,21 +54,21 @@ def differentiate(f: Function, x: Tensor, plan: Plan, options: Options) -> list[
         if modes.is_transformed():
             # Inside a transform, only another one can give x a gradient.
             found: list[Tensor] = torch.func.vjp(
-                lambda own: Call(f, own.view_as(own), plan, options).check().by_reverse_mode(), x
+                lambda own: WatchedCall(f, own.view_as(own), request, options).check().by_reverse_mode(), x
             )[0]
         else:
             with aten.without_function_modes():  # An outer call would give x its derivatives back.
                 own = x.clone() if x.is_inference() else x
                 own = (own if own.requires_grad else own.detach().requires_grad_()).view_as(own)
-            call = Call(f, own, plan, options)
-            with contextlib.closing(call.tape):
-                found = call.check().by_any_route(x, records)
+            watched = WatchedCall(f, own, request, options)
+            with contextlib.closing(watched.tape):
+                found = watched.check().by_any_route(x, records)
     return found if records else [each.detach() for each in found]
 
 
-class Call:
-    def __init__(self, f: Function, x: Tensor, plan: Plan, options: Options) -> None:
-        self.x, self.plan, self.options = x, plan, options
+class WatchedCall:
+    def __init__(self, f: Function, x: Tensor, request: Request, options: Options) -> None:
+        self.x, self.request, self.options = x, request, options
         given = x.clone(memory_format=torch.contiguous_format)
         self._is_transformed = modes.is_transformed()
         self.points = Points(*modes.unwrapped(given, range(x.dim() - 1)), self._is_transformed)
@@ -79,7 +79,7 @@ class Call:
             self.value = f(given)
         self.has_written_x = self.tape.has_written(given)
 
-    def check(self) -> "Call":
+    def check(self) -> "WatchedCall":
         options, points, value = self.options, self.points, self.value
         if self.tape.refusal:
             raise Refusal(self.tape.refusal)
@@ -135,12 +135,12 @@ class Call:
 
     def by_reverse_mode(self, nodes: list[Any] | None = None) -> list[Tensor]:
         nodes = reverse_mode.nodes_between(self.value, self.x) if nodes is None else nodes
-        if self.plan.rows.order > 1 and (name := reverse_mode.inexact_node(nodes)):
+        if self.request.rows.order > 1 and (name := reverse_mode.inexact_node(nodes)):
             raise RuntimeError(
                 f"myops.{self.options.caller}: this call needs nested autograd, whose higher "
                 f"derivatives of {name} are wrong. Use myops.nn.LayerNorm, or spell the norm out"
             )
-        if self.plan.rows.order > 1 and (
+        if self.request.rows.order > 1 and (
             name := reverse_mode.function_with_hidden_state(nodes, self._has_derivatives)
         ):
             warn_or_raise(
@@ -150,11 +150,11 @@ class Call:
                 raises=self._refuses_doubts(),
             )
         return reverse_mode.by_reverse_mode(
-            self.value, self.x, self.plan, nodes, self.options.caller
+            self.value, self.x, self.request, nodes, self.options.caller
         )
 
     def by_any_route(self, x: Tensor, records: bool) -> list[Tensor]:
-        plan, caller = self.plan, self.options.caller
+        request, caller = self.request, self.options.caller
         # Where the points may mix, the result is at least nested autograd's.
         if (self.doubt and not self.options.independent) or not self.x.numel():
             return self.by_reverse_mode()
@@ -162,14 +162,14 @@ class Call:
             return self.by_reverse_mode()
         outputs = math.prod(self.value.shape[x.dim() - 1 :])
         # A pass of nested autograd costs more than a row does.
-        is_cheaper = 1.3 * (1 + outputs * plan.reverse_passes()) < len(plan.rows)
-        if (is_cheaper or len(plan.rows) > _MOST_ROWS) and modes.is_ordinary_call():
+        is_cheaper = 1.3 * (1 + outputs * request.reverse_passes()) < len(request.rows)
+        if (is_cheaper or len(request.rows) > _MOST_ROWS) and modes.is_ordinary_call():
             nodes = reverse_mode.nodes_between(self.value, self.x)
             if not reverse_mode.inexact_node(nodes):
                 return self.by_reverse_mode(nodes)
         try:
             with torch.set_grad_enabled(records):
-                return plan.results(self._rows(x))
+                return request.results(self._rows(x))
         except NeedsReverseMode as obstacle:
             what, place = obstacle.what, obstacle.place
         message = f"myops.{caller}: {what} has no quick rule, so this takes nested autograd"
@@ -187,13 +187,13 @@ class Call:
     def _rows(self, x: Tensor) -> Tensor:
         if isinstance(self.found, NeedsReverseMode):
             raise NeedsReverseMode(self.found.what, self.found.place)
-        chains, seeds = Chains(self.plan, self.options.compile), [Carried(self._seed(x))]
-        replay = Replay(self.plan, chains, self.options.caller)
+        chains, seeds = Chains(self.request, self.options.compile), [Carried(self._seed(x))]
+        replay = Replay(self.request, chains, self.options.caller)
         return chains.rows_of(replay.run(self.tape, self.found, seeds, [self.value])[0])
 
     def _seed(self, x: Tensor) -> Tensor:
-        rows = x.new_zeros(len(self.plan.rows) - 1, *x.shape)
-        for columns, place in self.plan.rows.place.items():
+        rows = x.new_zeros(len(self.request.rows) - 1, *x.shape)
+        for columns, place in self.request.rows.place.items():
             if len(columns) == 1:
                 rows[place - 1, ..., columns[0]].fill_(1)
         return torch.cat([x[None], rows])

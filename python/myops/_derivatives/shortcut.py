@@ -35,12 +35,13 @@ def run(tape: Tape, points: Points, function: Any, args: Any, kwargs: Any) -> Te
         and (function is not F.linear or _are_weight_and_bias(points, *others))
         and torch.is_grad_enabled()
         and not (modes.is_autocast_on() or modes.is_in_autograd_function() or saved.has_hooks())
+        and modes.innermost_dispatch_mode() is tape
         and (rows := points.along_first_axis(x))
     ):
         return None
     compute, op = _LAYERS[function]
-    with modes.PoppedDispatchMode() as mode:
-        if mode is not tape or not modes.is_ordinary_call():
+    with modes.without_innermost_dispatch_mode():
+        if not modes.is_ordinary_call():
             return None
         result = tape.record_call(op, compute, x, others)
     if result is not None:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from myops import _C
 from myops._derivatives.carried import Carried, Kind, Operand, listed
-from myops._derivatives.plan import Rows
+from myops._derivatives.request import Rows
 
 
 def is_layer_parameter(operand: Operand, kind: Kind) -> bool:

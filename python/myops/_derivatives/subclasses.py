@@ -2,15 +2,14 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
-_PLAIN = (Tensor, torch.nn.Parameter)
+from myops._torch import modes
 
 
 def is_labelled(x: Any) -> bool:
     return (
-        type(x) not in _PLAIN
+        type(x) not in modes.PLAIN_TYPES
         and isinstance(x, Tensor)
         and type(x).__torch_dispatch__ is Tensor.__torch_dispatch__
     )
@@ -20,7 +19,7 @@ def plain(x: Any) -> Any:
     return x.as_subclass(Tensor) if is_labelled(x) else x
 
 
-def like(model: Tensor, tensor: Tensor) -> Tensor:
+def labelled_as(model: Tensor, tensor: Tensor) -> Tensor:
     """Of the same subclass, with the same attributes."""
     made = tensor.as_subclass(type(model)) if is_labelled(model) else tensor
     vars(made).update(vars(model))

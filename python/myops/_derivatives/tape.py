@@ -92,9 +92,8 @@ class Tape(aten.DispatchMode):
         self.steps: list[Step] = []
         self.obstacle: NeedsReverseMode | None = None
         self.unrecorded: NeedsReverseMode | None = None  # It may lie on a path from x.
-        self.copies: dict[
-            int, tuple[weakref.ref[Tensor], Tensor, list[int]]
-        ] = {}  # See `_note_copy`.
+        # See `_note_copy`.
+        self.copies: dict[int, tuple[weakref.ref[Tensor], Tensor, list[int]]] = {}
         self.has_missed_a_path = False
         self._values: dict[tuple[Any, int], Value] = {}
         self._unsettled: list[tuple[Tensor, Any, Value]] = []
@@ -277,10 +276,8 @@ class Tape(aten.DispatchMode):
             return None
         operands = value, *[None if each is None else self._constant(each) for each in constants]
         result = compute(x, *constants)
-        step = Step(op, op.overloadpacket.__name__, aten.bind(op, operands, {}), here())
-        step.results = self._values[_edge_of(result)] = self._new_value(step, result)
-        step.values.append(step.results)
-        self.steps.append(step)
+        step = self._add(op, op.overloadpacket.__name__, aten.bind(op, operands, {}), result)
+        self._values[_edge_of(result)] = step.results
         return result
 
     def _base_of(self, tensor: Tensor) -> Value | Constant | None:

@@ -13,10 +13,13 @@ from torch.utils import _device, _python_dispatch, _pytree
 from myops._torch import aten
 
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 has_function_modes = torch._C._is_torch_function_mode_enabled
 is_transformed = torch._C._are_functorch_transforms_active
 is_autocast_on = torch._C._is_any_autocast_enabled
 without_autocast = torch._C._DisableAutocast
+innermost_dispatch_mode = _python_dispatch._get_current_dispatch_mode
+without_innermost_dispatch_mode = _python_dispatch._pop_mode_temporarily
 leaves_of = _pytree.tree_leaves
 _function_modes = torch.overrides._get_current_function_mode_stack
 
@@ -34,19 +37,6 @@ def is_ordinary_call() -> bool:
 
 def _is_default_device(mode: object) -> bool:
     return type(mode) is _device.DeviceContext
-
-
-class PoppedDispatchMode:
-    """Sets aside the innermost one, and gives it; or None. Quicker than torch's own generator."""
-
-    def __enter__(self) -> object:
-        has_one = torch._C._len_torch_dispatch_stack()
-        self._mode = torch._C._pop_torch_dispatch_stack(None) if has_one else None
-        return self._mode
-
-    def __exit__(self, *_error: object) -> None:
-        if self._mode is not None:
-            torch._C._push_on_torch_dispatch_stack(self._mode)
 
 
 @contextlib.contextmanager
@@ -72,7 +62,7 @@ def unwrapped(tensor: Tensor, axes: Iterable[int] = ()) -> tuple[Tensor, list[in
 
 def is_plain(tensor: Any) -> bool:
     return (
-        type(tensor) in (Tensor, torch.nn.Parameter)
+        type(tensor) in PLAIN_TYPES
         and (tensor.is_cpu or tensor.is_cuda)
         and tensor.layout == torch.strided
         and not tensor.is_nested

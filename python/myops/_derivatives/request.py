@@ -91,7 +91,7 @@ def is_one(weight: Weight) -> bool:
     return not isinstance(weight, Tensor) and weight == 1
 
 
-class Plan:
+class Request:
     def __init__(self, wanted: Sequence[Sum]) -> None:
         self.wanted = wanted
         given = [weight for own in wanted for weight, _ in own]
