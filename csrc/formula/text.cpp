@@ -4,6 +4,7 @@
 #include <myops/formula/text.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <charconv>
 #include <clocale>
 #include <cmath>
@@ -168,7 +169,9 @@ std::pair<double, size_t> leading_number(std::string_view text) {
   static const auto plain = newlocale(LC_ALL_MASK, "C", nullptr);
   const std::string terminated(text);
   char* end = nullptr;
+  errno = 0;
   const double number = strtod_l(terminated.c_str(), &end, plain);
+  if (errno == ERANGE && std::isinf(number)) return {0, 0};
   return {number, end - terminated.c_str()};
 }
 

@@ -41,7 +41,7 @@ bool absorbs_throughout(const Graph& graph);
 std::string to_text(double number);
 
 // The number that starts the text, in any locale, and how many characters it has: 0 if there is
-// none. Apple's library lacks std::from_chars for it.
+// none, or if it overflows. Apple's library lacks std::from_chars for it.
 std::pair<double, size_t> leading_number(std::string_view text);
 
 }  // namespace myops::formula

@@ -1,5 +1,6 @@
 #include <myops/layers/layer.h>
 #include <myops/runtime/backward_node.h>
+#include <myops/runtime/dispatch_keys.h>
 #include <torch/csrc/autograd/autograd.h>
 
 namespace myops::layers {
@@ -72,7 +73,7 @@ bool has_kernels(const LayerCall& call) {
 }  // namespace
 
 at::Tensor compose(const LayerCall& call) {
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const NoAutocast no_autocast;
   return call.layer->compose(call);
 }
 

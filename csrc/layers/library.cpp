@@ -2,6 +2,7 @@
 #include <ATen/ops/empty_like.h>
 #include <myops/layers/layer.h>
 #include <myops/pointwise/dispatch/boxed.h>
+#include <myops/runtime/dispatch_keys.h>
 
 namespace myops::layers {
 namespace {
@@ -15,7 +16,7 @@ constexpr std::array kLayers{&kActivatedLinear, &kAntiAliased, &kLaplacianRows, 
 // Target::decomposed stands for the composition.
 void forward_kernel(Target target, const Layer& layer, Stack& stack) {
   const LayerCall call(layer, torch::jit::last(stack, layer.argument_count()));
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const NoAutocast no_autocast;
   const bool is_composed =
       target == Target::decomposed ||
       (target != Target::meta && layer.has_kernels != nullptr && !layer.has_kernels(target, call));
@@ -37,7 +38,7 @@ void backward_kernel(Target target, const Layer& layer, Stack& stack) {
     if (target == Target::cpu) advise_huge_pages(gradients[i]);
   }
   if (target != Target::meta && !results.empty()) {
-    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+    const NoAutocast no_autocast;
     check_fit(layer.has_kernels == nullptr || layer.has_kernels(target, call), layer.name);
     layer.backward(target, call, gradient, gradients);
   }

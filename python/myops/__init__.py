@@ -1,4 +1,4 @@
-"""Any activation at the price of ReLU. Importing this registers torch.ops.myops."""
+"""PyTorch operators from one formula. Importing this registers torch.ops.myops."""
 
 from myops._library import BUILD  # First, so that a wrong torch is reported before anything loads.
 

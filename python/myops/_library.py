@@ -42,10 +42,13 @@ def _refuse(reason: str) -> ImportError:
 
 def _find_part() -> tuple[Path, dict[str, Any]]:
     """torch's C++ interface changes with each release, so a wheel may have a folder for each."""
+    release = torch.__version__.partition("+")[0]
+    numbers = ".".join(re.findall(r"\d+", release)[:3])
     built = []
     for path in [*PACKAGE.glob("_build.json"), *sorted(PACKAGE.glob("torch-*/_build.json"))]:
         facts = json.loads(path.read_text())
-        if facts["torch"] == ".".join(re.findall(r"\d+", torch.__version__)[:3]):
+        # A build from source may be for a nightly. A wheel's parts are for releases alone.
+        if facts["torch"] == (numbers if path.parent == PACKAGE else release):
             return path.parent, facts
         built.append(facts["torch"])
     if not built:
@@ -66,7 +69,9 @@ def _load() -> None:
     try:
         torch.ops.load_library(str(LIBRARY))
     except OSError as error:
-        raise _refuse(f"myops was built for another build of torch {BUILD['torch']}.") from error
+        raise _refuse(
+            f"myops does not load beside this build of torch: {error.__cause__ or error}."
+        ) from error
     if _PART != PACKAGE:
         sys.modules["myops"].__path__.append(str(_PART))  # For myops._C.
 

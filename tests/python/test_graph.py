@@ -243,6 +243,7 @@ HEAD = "myops formula 1\nf(x)\nargument 0\n"
         ('myops formula 1\nf(x; a=1")\n', "a default must be a number"),
         (HEAD, "line 4 .* ends before its results"),
         (HEAD + "zeta 0\nresults 1\n", "line 4 .* no such operation"),
+        (HEAD + "constant 1e999\nresults 1\n", "expected a number"),
         (HEAD + "sin 1\nresults 1\n", "only earlier steps"),
         (HEAD + "argument 1\nresults 1\n", "no such argument"),
         (HEAD + "less 0 0\nresults 1\n", "mixes up numbers, conditions"),

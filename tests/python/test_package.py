@@ -64,6 +64,16 @@ def test_a_wheel_loads_the_part_for_this_torch(tmp_path):
     (other / "_build.json").write_text('{"torch": "2.1.0"}')
     printed = python("-m", "myops", "--library", PYTHONPATH=str(tmp_path)).stdout
     assert printed == f"{part / 'lib/libmyops.so'}\n"
+    nightly = f"{myops._library.BUILD['torch']}.dev20260101+cpu"
+    script = f"import torch; torch.__version__ = '{nightly}'; import myops"
+    assert f"but torch {nightly} is in use" in python("-c", script, PYTHONPATH=str(tmp_path)).stderr
+
+
+def test_a_library_that_does_not_load_gives_the_cause(tmp_path):
+    copy = shutil.copytree(PACKAGE, tmp_path / "myops")
+    (copy / LIBRARY.relative_to(PACKAGE)).unlink()
+    errors = python("-c", "import myops", PYTHONPATH=str(tmp_path)).stderr
+    assert "No such file" in errors.partition("ImportError: myops does not load")[2]
 
 
 @pytest.mark.parametrize(("installer", "command"), [("pip", "-m pip install"), ("uv", "uv pip")])

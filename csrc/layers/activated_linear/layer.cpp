@@ -10,6 +10,7 @@
 #include <myops/layers/layer.h>
 #include <myops/pointwise/autograd/evaluate.h>
 #include <myops/pointwise/execution/layout.h>
+#include <myops/runtime/dispatch_keys.h>
 #include <torch/library.h>
 
 namespace myops::layers::activated_linear {
@@ -219,8 +220,8 @@ void backward(Target target, const LayerCall& call, const Tensor& gradient,
 // As in the eager form, the formula keeps its type and the product takes autocast's.
 template <c10::DeviceType kDevice>
 void autocast_kernel(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(
-      at::autocast::get_autocast_dispatch_key_from_device_type(kDevice));
+  const NoAutocast no_autocast(
+      c10::DispatchKeySet{at::autocast::get_autocast_dispatch_key_from_device_type(kDevice)});
   const auto given = stack->end() - kActivatedLinear.argument_count();
   for (c10::IValue& tensor : std::span(given + 3, 2)) {
     if (!tensor.isTensor()) continue;

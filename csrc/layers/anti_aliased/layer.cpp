@@ -11,6 +11,7 @@
 #include <myops/pointwise/autograd/evaluate.h>
 #include <myops/pointwise/cuda/run.h>
 #include <myops/pointwise/execution/job.h>
+#include <myops/runtime/dispatch_keys.h>
 #include <torch/library.h>
 
 #include <numbers>
@@ -30,8 +31,7 @@ constexpr int kMostInputsOnCuda = 3;  // More would not fit in shared memory.
 // trained with these taps as float32 arithmetic gives them.
 const Filters& usual_filters() {
   static const Filters filters = [] {
-    const c10::impl::ForceDispatchKeyGuard untraced(c10::default_included_set,
-                                                    c10::default_excluded_set);
+    const Unwatched unwatched;
     constexpr double kHalfWidth = 0.3;
     constexpr double kAttenuation =
         2.285 * (kTaps / 2.0 - 1) * std::numbers::pi * 4 * kHalfWidth + 7.95;
@@ -225,7 +225,7 @@ void backward(Target target, const LayerCall& call, const Tensor& gradient,
 template <auto kResample>
 Tensor resample(const Tensor& x) {
   check_rank(x);
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const NoAutocast no_autocast;
   return kResample(x, Tensor());
 }
 

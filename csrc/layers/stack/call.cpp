@@ -1,6 +1,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <myops/layers/layer.h>
 #include <myops/layers/stack/call.h>
+#include <myops/runtime/dispatch_keys.h>
 
 #include <ranges>
 
@@ -170,7 +171,7 @@ Call::Call(c10::ArrayRef<c10::IValue> given)
 at::Tensor Call::compose() const {
   static const auto taylor_rows =
       c10::Dispatcher::singleton().findSchemaOrThrow(kTaylorRows.name, "");
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const NoAutocast no_autocast;
   std::vector<at::Tensor> places = tensors;
   std::vector<const Step*> last_readers(tensors.size() + steps.size());
   for (const Step& step : steps) {

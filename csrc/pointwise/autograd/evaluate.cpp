@@ -2,6 +2,7 @@
 #include <myops/pointwise/autograd/node.h>
 #include <myops/pointwise/execution/compute.h>
 #include <myops/pointwise/schemas/internal.h>
+#include <myops/runtime/dispatch_keys.h>
 
 namespace myops::pointwise {
 namespace {
@@ -26,10 +27,9 @@ std::optional<Target> plain_target(const Pass& pass) {
   constexpr c10::DispatchKeySet kPlain{
       Key::CPU,         Key::CUDA,         Key::AutogradCPU,     Key::AutogradCUDA,
       Key::AutocastCPU, Key::AutocastCUDA, Key::ADInplaceOrView, Key::BackendSelect};
-  const auto local = c10::impl::tls_local_dispatch_key_set();
-  c10::DispatchKeySet keys = local.included_;
+  c10::DispatchKeySet keys = included_keys();
   pass.for_each_tensor([&](int /*position*/, const at::Tensor& x) { keys = keys | x.key_set(); });
-  if (!kPlain.isSupersetOf(keys) || local.excluded_.has(Key::AutogradFunctionality)) return {};
+  if (!kPlain.isSupersetOf(keys) || is_below_autograd()) return {};
   return keys.has(Key::CUDA) ? Target::cuda : Target::cpu;
 }
 

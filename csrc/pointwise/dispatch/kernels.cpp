@@ -3,6 +3,7 @@
 #include <myops/pointwise/dispatch/call.h>
 #include <myops/pointwise/schemas/internal.h>
 #include <myops/runtime/destination.h>
+#include <myops/runtime/dispatch_keys.h>
 
 #include <bit>
 
@@ -12,8 +13,7 @@ namespace {
 // A decomposition may be called above autograd, and ATen has no way to state a custom gradient.
 Tensors compute_on(Target target, const Pass& pass, const at::Tensor& into = {}) {
   if (target != Target::decomposed || !pass.routine->has_custom_gradient || into.defined() ||
-      c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality) ||
-      !Needs(pass).any()) {
+      is_below_autograd() || !Needs(pass).any()) {
     return compute(target, pass, into);
   }
   return evaluate(pass);

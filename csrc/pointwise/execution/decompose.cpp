@@ -2,11 +2,11 @@
 #include <ATen/ops/special_erfcx.h>
 #include <ATen/ops/special_ndtri.h>
 #include <ATen/ops/where.h>
-#include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <myops/formula/gradient_rules.h>
 #include <myops/formula/repair.h>
 #include <myops/pointwise/execution/compute.h>
 #include <myops/pointwise/execution/lengths.h>
+#include <myops/runtime/dispatch_keys.h>
 
 namespace myops::pointwise {
 namespace {
@@ -22,10 +22,7 @@ constexpr at::Tensor (*kPrimitivesInAten[])(const at::Tensor&) = {
 #undef MYOPS_IN_ATEN
 
 // Whether these operators may yet be differentiated, now or in a traced graph.
-bool is_watched() {
-  return c10::impl::TorchDispatchModeTLS::any_modes_set() ||
-         !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality);
-}
+bool is_watched() { return has_dispatch_modes() || !is_below_autograd(); }
 
 // The pass's numbers become constants, and so most products need no repair.
 formula::Graph graph_to_trace(const Pass& pass, const formula::Graph& graph) {

@@ -13,7 +13,7 @@ from torch.nn import Module
 from myops._derivatives import answers, subclasses
 from myops._derivatives.derivatives import check_points
 from myops._derivatives.errors import Refusal, warn_at
-from myops._derivatives.run import WatchedCall, Options
+from myops._derivatives.run import Options, WatchedCall
 from myops._torch import aten, modes, saved
 from myops._tracing.errors import here
 
@@ -56,7 +56,9 @@ def run(
     request = answers.request_for_all(x.size(-1), wanted.order)
     gate = x.as_subclass(Tensor)
     try:
-        watched = WatchedCall(lambda own: forward_of(subclasses.labelled_as(x, own)), gate, request, options)
+        watched = WatchedCall(
+            lambda own: forward_of(subclasses.labelled_as(x, own)), gate, request, options
+        )
     except RuntimeError as error:
         if "already associated to a python object" not in str(error):
             raise
@@ -69,7 +71,9 @@ def run(
         value, rows = watched.value, _rows_of(watched, module)
     if rows is None:
         return value
-    return subclasses.labelled_as(value, answers.answering(subclasses.plain(value), gate, rows, request))
+    return subclasses.labelled_as(
+        value, answers.answering(subclasses.plain(value), gate, rows, request)
+    )
 
 
 def _rows_of(watched: WatchedCall, module: Module) -> Tensor | None:

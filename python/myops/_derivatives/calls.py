@@ -13,7 +13,7 @@ from myops._derivatives import composite, pointwise, shortcut
 from myops._derivatives.errors import Refusal, escape
 from myops._derivatives.points import Points
 from myops._derivatives.tape import Tape
-from myops._torch import aten, checkpoints, modes
+from myops._torch import aten, checkpoints, modes, saved
 from myops._tracing import reductions
 
 _ESCAPES = {"numpy": "NumPy", "__array__": "NumPy", "tolist": "tolist()", "__dlpack__": "DLPack"}
@@ -74,7 +74,7 @@ class Calls(TorchFunctionMode):
 
     def _is_new_leaf(self, tensor: Tensor) -> bool:
         """As `Variable(x, requires_grad=True)` makes it."""
-        is_leaf = tensor.requires_grad and tensor.grad_fn is None and tensor._base is None
+        is_leaf = tensor.requires_grad and tensor.grad_fn is None and saved.base_of(tensor) is None
         return is_leaf and modes.unwrapped(tensor)[0] is tensor and self._depends(tensor)
 
     def _replacement(self, function: Any, args: Any, kwargs: Any) -> Callable[..., Any] | None:

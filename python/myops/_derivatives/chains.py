@@ -48,7 +48,9 @@ class Chains:
         self.alive: list[Collection[Carried]] = []  # What later steps may read.
         # A formula has a derivative for each multiset of its inputs.
         self._most_inputs = 3 if request.rows.order <= 2 else 2 if request.rows.order <= 4 else 1
-        self._most_steps = _MOST_OPERATORS if request.rows.order <= 2 else 16 // (request.rows.order - 2)
+        self._most_steps = (
+            _MOST_OPERATORS if request.rows.order <= 2 else 16 // (request.rows.order - 2)
+        )
 
     def wait(self, formula: _C.Formula, operands: Sequence[Operand]) -> Carried:
         made = Carried(None, formula, operands)

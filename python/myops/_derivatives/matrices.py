@@ -32,7 +32,11 @@ def _of_derivatives(request: Request, left: Tensor, right: Tensor, multiply: Mul
 def product(request: Request, left: Tensor, right: Tensor) -> Tensor:
     rows = left @ right[0]
     rows[1:] += left[0] @ right[1:]
-    return rows + _of_derivatives(request, left, right, torch.matmul) if request.rows.order > 1 else rows
+    return (
+        rows + _of_derivatives(request, left, right, torch.matmul)
+        if request.rows.order > 1
+        else rows
+    )
 
 
 def _change(rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -73,7 +77,8 @@ def log_determinant(request: Request, rows: Tensor) -> Tensor:
     total, power = change.diagonal(0, -2, -1).sum(-1), change
     for k in range(2, request.rows.order + 1):
         total = (
-            total + _of_derivatives(request, power, change, lambda a, b: (a * b.mT).sum((-2, -1))) / k
+            total
+            + _of_derivatives(request, power, change, lambda a, b: (a * b.mT).sum((-2, -1))) / k
         )
         if k < request.rows.order:
             power = _of_derivatives(request, power, change, torch.matmul)

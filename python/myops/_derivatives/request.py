@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from myops._torch import saved
+
 Columns = tuple[int, ...]
 Weight = Tensor | float
 Sum = Sequence[tuple[Weight, Columns]]
@@ -123,7 +125,9 @@ class Request:
                 if i not in summed
             ]
             total = weighted_sum(parts + [(1.0, rows[place])] * bool(summed), rows[0])
-            found.append(total if total._base is None else total.clone())  # It may be written.
+            found.append(
+                total if saved.base_of(total) is None else total.clone()
+            )  # It may be written.
         return found
 
 

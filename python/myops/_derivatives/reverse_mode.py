@@ -23,9 +23,7 @@ def nodes_between(value: Tensor, x: Any) -> list[Any]:
 def inexact_node(nodes: Sequence[Any]) -> str | None:
     for node in nodes:
         name: str = node.name()
-        if name.startswith(_INEXACT) or (
-            "BatchNorm" in name and getattr(node, "_saved_training", "No" not in name)
-        ):
+        if name.startswith(_INEXACT) or saved.is_training_batch_norm(node):
             return name
     return None
 

@@ -141,7 +141,9 @@ def _product(replay: "Replay", step: Step) -> Any:
             return matrices.product(
                 replay.request, replay.rows_of(left), replay.rows_of(right)[..., None]
             )[..., 0]
-        found = Carried(matrices.product(replay.request, replay.rows_of(left), replay.rows_of(right)))
+        found = Carried(
+            matrices.product(replay.request, replay.rows_of(left), replay.rows_of(right))
+        )
     elif (
         isinstance(left, Value)
         and isinstance(right, Constant)

@@ -13,9 +13,9 @@ from myops._derivatives.calls import Calls
 from myops._derivatives.carried import Carried
 from myops._derivatives.chains import Chains
 from myops._derivatives.errors import NeedsReverseMode, Refusal, at, mixing, warn_or_raise
-from myops._derivatives.request import Request
 from myops._derivatives.points import Doubt, Points
 from myops._derivatives.replay import Replay
+from myops._derivatives.request import Request
 from myops._derivatives.tape import Found, Tape
 from myops._torch import aten, modes
 
@@ -54,7 +54,10 @@ def differentiate(f: Function, x: Tensor, request: Request, options: Options) ->
         if modes.is_transformed():
             # Inside a transform, only another one can give x a gradient.
             found: list[Tensor] = torch.func.vjp(
-                lambda own: WatchedCall(f, own.view_as(own), request, options).check().by_reverse_mode(), x
+                lambda own: (
+                    WatchedCall(f, own.view_as(own), request, options).check().by_reverse_mode()
+                ),
+                x,
             )[0]
         else:
             with aten.without_function_modes():  # An outer call would give x its derivatives back.

@@ -133,7 +133,7 @@ class Tape(aten.DispatchMode):
         edge = _edge_of(tensor)
         while edge not in self._values and edge[0] and edge[0].name() == "AliasBackward0":
             (edge,) = edge[0].next_functions  # A change of subclass is hidden from modes.
-        value, base = self._values.get(edge), tensor._base
+        value, base = self._values.get(edge), saved.base_of(tensor)
         if value is None and base is not None and (whole := self.value_of(base)):
             if base.dtype != tensor.dtype or not _follows_its_base(edge[0], base):
                 return None
@@ -231,7 +231,7 @@ class Tape(aten.DispatchMode):
         operands = self._operands(given)
         if written is not None:
             old_base = self._base_of(written) if operands and not is_reshaped else None
-            old_nodes = [(x, x.grad_fn) for x in (written, written._base) if x is not None]
+            old_nodes = [(x, x.grad_fn) for x in (written, saved.base_of(written)) if x is not None]
             for tensor in aten.all_written_by(op, given):
                 self.before_write(tensor)
                 if operands is None:
@@ -281,7 +281,7 @@ class Tape(aten.DispatchMode):
         return result
 
     def _base_of(self, tensor: Tensor) -> Value | Constant | None:
-        if (base := tensor._base) is None:
+        if (base := saved.base_of(tensor)) is None:
             return None
         if base.dtype != tensor.dtype:
             self.give_up("a write through a view of another type")

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, fx
 
 from myops._torch import dynamo_graph as dynamo
+from myops._torch import saved
 
 
 def repeats_elements(node: fx.Node) -> bool:
@@ -42,7 +43,7 @@ def share_masks(graph: fx.Graph) -> None:
             not (dynamo.is_plain_tensor(value) and dynamo.is_plain_tensor(result))
             or (value.dtype, value.device.type) != (torch.bool, "cpu")
             or not result.requires_grad
-            or value._version > 0
+            or saved.version_of(value) > 0
             or any(dynamo.shares_memory(value, x) for x in filter(dynamo.is_plain_tensor, given))
         ):
             continue

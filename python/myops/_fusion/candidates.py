@@ -9,6 +9,8 @@ import torch
 from torch import nn
 from torch.nn import Module
 
+from myops._torch import modules
+
 _SIMPLE_HOMES = ("activation", "dropout", "container")  # Of torch.nn's classes.
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 _FIXED = (torch.jit.ScriptModule, torch.fx.GraphModule)
@@ -54,10 +56,11 @@ def _has_steps_between_layers(module: Module) -> bool:
     """As a gated MLP and adaLN have. Attention and adapters have nothing to gain."""
     layers = [child for child in module.children() if any(map(_is_layer, child.modules()))]
     is_attention = any("head" in name for part in module.modules() for name in vars(part))
-    is_adapter = any("lora" in name.lower() for name in (*module._modules, *module._parameters))
+    names = (*modules.children_of(module), *modules.parameters_of(module))
+    is_adapter = any("lora" in name.lower() for name in names)
     if _is_layer(module) or len(layers) > _MOST_LAYERS or is_attention or is_adapter:
         return False
-    words = set(_words_in(type(module).forward)).difference(module._modules)
+    words = set(_words_in(type(module).forward)).difference(modules.children_of(module))
     words.update(
         getattr(value, "__name__", "")
         for value in vars(module).values()

@@ -13,7 +13,7 @@ from torch import fx
 from torch.nn import Module
 
 from myops._fusion import replay, reports
-from myops._torch import captures, modes
+from myops._torch import captures, modes, modules
 
 _CONSTANTS = (int, float, str, type(None), torch.dtype, torch.Size)
 _KEPT_CAPTURES = 1024
@@ -34,8 +34,8 @@ class Conversion:
 
 def import_dynamo() -> None:
     """It takes seconds and much memory, which a model's first call should not have to find."""
-    for name in ("torch._dynamo", "myops._fusion.backend"):
-        importlib.import_module(name)
+    captures.import_dynamo()
+    importlib.import_module("myops._fusion.backend")
 
 
 def run(conversion: Conversion, module: Module, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -66,12 +66,12 @@ def _kind_of_call(module: Module, values: Sequence[Any]) -> tuple[Any, ...] | st
         return "the call is small, and records no gradient"
     facts: list[Any] = [has_gradients, modes.is_autocast_on(), modes.has_function_modes()]
     facts += [(t.dtype, t.device, t.dim(), t.requires_grad, t.numel() > 1) for t in tensors]
-    parts = list(module.modules()) if module._modules else [module]
+    parts = list(module.modules()) if modules.children_of(module) else [module]
     # Dynamo misses a later hook.
     if parts[1:] and replay.has_hooked_parts(module, any(map(modes.must_be_called, parts[1:]))):
         return "one of its parts has a hook"
     for part in parts:
-        for tensor in (*part._parameters.values(), *part._buffers.values()):
+        for tensor in (*modules.parameters_of(part).values(), *modules.buffers_of(part).values()):
             if tensor is not None and not modes.is_plain(tensor):
                 return "it holds a tensor that is not a plain one"
             facts.append(None if tensor is None else (tensor.shape, tensor.requires_grad))

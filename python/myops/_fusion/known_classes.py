@@ -14,7 +14,7 @@ from torch.nn import Module
 from myops import converted, nn
 from myops._compare import Outcome, find_difference
 from myops._fusion import subclass
-from myops._torch import aten, modes
+from myops._torch import aten, modules
 
 Template = Callable[[Any], Module]
 
@@ -167,17 +167,15 @@ def _probe(module: Module, template: Module) -> None:
         return torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")
 
     def with_random_tensors(source: Module) -> Module:
-        twin = Module.__new__(type(source))
-        vars(twin).update(vars(source), **{key: {} for key in modes.HOOKS})
-        vars(twin).update(
-            _parameters={
-                name: random(*p.shape).requires_grad_()
-                for name, p in source.named_parameters(recurse=False)
+        return modules.twin_of(
+            source,
+            {
+                n: random(*p.shape).requires_grad_()
+                for n, p in source.named_parameters(recurse=False)
             },
-            _buffers={name: random(*b.shape) for name, b in source.named_buffers(recurse=False)},
-            _modules={name: with_random_tensors(child) for name, child in source.named_children()},
+            {name: random(*b.shape) for name, b in source.named_buffers(recurse=False)},
+            {name: with_random_tensors(child) for name, child in source.named_children()},
         )
-        return twin
 
     original = with_random_tensors(module)
     parameters = dict(original.named_parameters())

@@ -34,7 +34,11 @@ class _Offer:
         self.depth: int = 1 + max(
             (a.offer.depth for a in arguments if type(a) is _Earlier), default=0
         )
-        self.dtype, self.device, self.version = result.dtype, result.device, result._version
+        self.dtype, self.device, self.version = (
+            result.dtype,
+            result.device,
+            saved.version_of(result),
+        )
         self.first_node = saved.sequence_number(result)
         self.storage, self.view = weakref.ref(result.untyped_storage()), view_of(result)
         # Autocast's products save a cast. Only the result can tell that it was not written first.
@@ -73,14 +77,18 @@ class _Weak:
     """An argument that the formula's own node keeps."""
 
     def __init__(self, tensor: Tensor) -> None:
-        self.tensor, self.version = weakref.ref(tensor), tensor._version
+        self.tensor, self.version = weakref.ref(tensor), saved.version_of(tensor)
         self.address = saved.address_of(tensor.untyped_storage())
 
     def claim(self) -> Kept | None:
         tensor = self.tensor()
         if tensor is None or saved.address_of(tensor.untyped_storage()) != self.address:
             return None
-        return Kept(tensor.detach(), self.version) if tensor._version == self.version else None
+        return (
+            Kept(tensor.detach(), self.version)
+            if saved.version_of(tensor) == self.version
+            else None
+        )
 
 
 class _Earlier:
@@ -108,7 +116,7 @@ def _offer_viewed_by(tensor: Tensor) -> _Offer | None:
     offer = _OFFERS.by_address.get(saved.address_of(storage))
     if offer is None or offer.storage() is not storage or type(tensor) is not Tensor:
         return None
-    is_same = (tensor.dtype, tensor._version) == (offer.dtype, offer.version)
+    is_same = (tensor.dtype, saved.version_of(tensor)) == (offer.dtype, offer.version)
     return offer if is_same and not tensor.is_neg() and saved.is_unwritten(tensor) else None
 
 
@@ -182,7 +190,7 @@ def _handle_of(slot: Any) -> Handle | None:
         return Handle(recomputation, view, Kept(counter, offer.version)) if recomputation else None
     if not is_cast:
         return None
-    cast = tensor if tensor._base is None else tensor._base
+    cast = tensor if (base := saved.base_of(tensor)) is None else base
     node, number = cast.grad_fn.next_functions[0]
     reference = node.metadata.get((_CASTS, number))
     offer = reference and reference()

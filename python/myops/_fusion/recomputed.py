@@ -17,11 +17,11 @@ class Kept(NamedTuple):
     version: int
 
     def checked(self) -> Tensor:
-        if self.tensor._version != self.version:
+        if (version := saved.version_of(self.tensor)) != self.version:
             raise RuntimeError(
                 "one of the variables needed for gradient computation has been modified by an "
                 "inplace operation: the result of a formula that myops computes again, or its "
-                f"argument, is at version {self.tensor._version}; expected version {self.version}"
+                f"argument, is at version {version}; expected version {self.version}"
             )
         return self.tensor
 

@@ -15,6 +15,7 @@ from torch.nn import Module
 from myops._derivatives import answering_call
 from myops._fusion import capture, recompute
 from myops._fusion.capture import Conversion
+from myops._torch import modules
 
 _CONVERSION = "_myops_conversion"
 _PICKLED = ("compile", "recompute", "fuses", "ends_model", "answers")
@@ -74,18 +75,12 @@ def converted_class(conversion: Conversion) -> type[Module]:
             return new_with_options, (original, options, *arguments[1:]), *state
         return make, tuple(original if a is type(self) else a for a in arguments), *state
 
-    def _call_impl(self: Module, /, *args: Any, **kwargs: Any) -> Any:
-        result = original._call_impl(self, *args, **kwargs)
-        if not torch.compiler.is_dynamo_compiling():
-            recompute.finish(result)
-        return result
-
     members = {name: getattr(original, name) for name in ("__module__", "__qualname__", "__doc__")}
     members |= {"__reduce_ex__": __reduce_ex__, _CONVERSION: conversion}
     members |= (
         {"forward": _forward_of(conversion)} if conversion.fuses or conversion.answers else {}
     )
-    members |= {"_call_impl": _call_impl} if conversion.ends_model else {}
+    members |= modules.after_each_call(original, recompute.finish) if conversion.ends_model else {}
     # TorchScript reads the first that it finds among the bases.
     members["__annotations__"] = next(filter(None, map(inspect.get_annotations, original.__mro__)))
     return _new_class(original, (_Unannounced, original), members)

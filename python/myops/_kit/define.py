@@ -3,13 +3,10 @@
 import inspect
 import logging
 import os
-import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
-
-import torch
 
 from myops import _C
 from myops._kit import build
@@ -18,7 +15,7 @@ from myops._kit.module import camel_case, interface_of, make_module
 from myops._kit.probe import probe
 from myops._module import Activation
 from myops._operator import Operator
-from myops._torch import integration
+from myops._torch import captures, integration
 from myops._tracing.errors import FormulaError
 from myops._tracing.finish import finish
 from myops._tracing.formula import trace_formula
@@ -161,8 +158,7 @@ def _register(
                 "replaces the earlier one everywhere. Pass name=, or make what changes a parameter",
                 stacklevel=3,
             )
-        if "torch._dynamo" in sys.modules:
-            torch.compiler.reset()  # Compiled backward graphs name the earlier formula.
+        captures.forget_all()  # Compiled backward graphs name the earlier formula.
     function = known.function if known else _make_function(library, declaration)
     _KNOWN[qualified] = _Known(function, code, formula)
     function.library_path = loops if path is None else str(path)

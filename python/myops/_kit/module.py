@@ -17,6 +17,7 @@ from torch import Tensor
 from myops import _C, _source
 from myops._module import Activation, Device, LayerCall, Learnable, names_to_learn
 from myops._operator import SCRIPT_HELPERS, execute_in, new_module
+from myops._torch import modules
 from myops._tracing.errors import FormulaError
 
 # The function of a formula that has no name in this process. Its operator takes the text.
@@ -83,8 +84,7 @@ class DefinedActivation(Activation):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "DefinedActivation":
         twin = memo[id(self)] = type(self).__new__(type(self))
-        state = {key: value for key, value in vars(self).items() if key != "_compiled_call_impl"}
-        twin.__setstate__(copy.deepcopy(state, memo))
+        twin.__setstate__(copy.deepcopy(modules.state_to_copy(self), memo))
         return twin
 
 

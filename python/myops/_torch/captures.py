@@ -1,9 +1,21 @@
-"""What Dynamo has captured of a function. Dynamo must have been imported."""
+"""What Dynamo has captured of a function. Call `import_dynamo` first."""
 
+import importlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
+
+
+def import_dynamo() -> None:
+    importlib.import_module("torch._dynamo")
+
+
+def forget_all() -> None:
+    """Without importing Dynamo."""
+    if "torch._dynamo" in sys.modules:
+        torch.compiler.reset()
 
 
 def count(function: Callable[..., Any]) -> int:

@@ -125,6 +125,7 @@ def _make_one_node(call: fx.Node, apply: Callable[..., Any]) -> None:
     is_picked = list(call.users) == [result] and result.target is operator.getitem and not is_bare
     index = result.args[1] if is_picked else None
 
+    # The backend knows these two by their names. Only the first can be a step of a formula.
     def apply_function(*arguments: Any) -> Any:
         return apply(*arguments)[index] if is_picked else apply(*arguments)
 

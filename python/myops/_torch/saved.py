@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import operator
 import threading
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
@@ -14,6 +15,9 @@ from myops import _C
 from myops._torch import checkpoints
 
 _CLONING = threading.Lock()  # A lazy clone changes its source's storage.
+
+base_of: Callable[[Tensor], Tensor | None] = operator.attrgetter("_base")  # None but for a view.
+version_of: Callable[[Tensor], int] = operator.attrgetter("_version")
 
 
 @functools.lru_cache(1024)
@@ -72,6 +76,12 @@ def nodes_leading_to(targets: Collection[Any], tensors: Iterable[Tensor]) -> lis
 def sequence_number(tensor: Any) -> int:
     number: int = tensor.grad_fn._sequence_nr()
     return number
+
+
+def is_training_batch_norm(node: Any) -> bool:
+    return "BatchNorm" in (name := node.name()) and getattr(
+        node, "_saved_training", "No" not in name
+    )
 
 
 def has_hooks() -> bool:
