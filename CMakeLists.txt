@@ -7,6 +7,9 @@ option(MYOPS_SHARED_CORE "Build for a wheel, whose parts for each torch share th
 option(MYOPS_WERROR "Treat compiler warnings as errors" OFF)
 set(MYOPS_CUDA "" CACHE STRING "0: CPU only. 1: CUDA is required. Empty: CUDA if nvcc is found")
 
+if(MYOPS_SHARED_CORE AND MYOPS_BUILD_TESTS)
+  message(FATAL_ERROR "MYOPS_BUILD_TESTS needs MYOPS_SHARED_CORE=OFF.")
+endif()
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type" FORCE)
 endif()
@@ -27,7 +30,7 @@ include(cmake/myopsActivations.cmake)
 include(cmake/myopsCuda.cmake)
 
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi>")
-add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-undefined-var-template>")
+add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,Clang,AppleClang>:-Wno-undefined-var-template>")
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${MYOPS_WERROR})
 
 # The catalogue: one header for each operator. A C++ build may ask for only some.
@@ -153,7 +156,6 @@ if(MYOPS_SHARED_CORE)
   set(libraries "${MYOPS_ORIGIN}/../../lib;${MYOPS_ORIGIN}/../../../torch/lib")
   add_library(myops_core SHARED)
   target_include_directories(myops_core PRIVATE "${PROJECT_BINARY_DIR}/include")
-  target_link_options(myops_core PRIVATE ${MYOPS_LINK_FLAGS})
   target_link_libraries(myops PRIVATE myops_core)
   install(TARGETS myops_core EXPORT myopsTargets LIBRARY DESTINATION lib)
 endif()
@@ -169,7 +171,9 @@ _myops_add_formulas(${core} myops ${MYOPS_HAS_CUDA} ACCESSOR catalogue_definitio
 _myops_add_formulas(${core} rpn ${MYOPS_HAS_CUDA} ACCESSOR rpn_definitions
   HEADERS csrc/detection/rpn_inv_normalize/formula.h)
 target_link_libraries(myops PRIVATE myops::torch_cpu ${CMAKE_DL_LIBS} INTERFACE myops::torch)
-target_link_options(myops PRIVATE ${MYOPS_LINK_FLAGS} $<$<PLATFORM_ID:Linux>:-Wl,--no-undefined>)
+foreach(library IN ITEMS myops ${core})
+  target_link_options(${library} PRIVATE ${MYOPS_LINK_FLAGS} $<$<PLATFORM_ID:Linux>:-Wl,--no-undefined>)
+endforeach()
 target_compile_features(myops PUBLIC cxx_std_20)
 target_compile_definitions(myops PRIVATE $<$<BOOL:${MYOPS_HAS_CUDA}>:MYOPS_WITH_CUDA>)
 _myops_keep_linked(myops)

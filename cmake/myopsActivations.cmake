@@ -168,7 +168,7 @@ function(myops_add_activations target)
     INTERFACE "${include}/${given_NAMESPACE}" HEADERS ${given_FORMULAS})
   target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${include}>")
   # This many contexts are enough to show a mistake's line in its formula.
-  set(contexts "$<IF:$<CXX_COMPILER_ID:Clang>,1,2>")
+  set(contexts "$<IF:$<CXX_COMPILER_ID:Clang,AppleClang>,1,2>")
   target_compile_options(${target} PRIVATE
     "$<$<COMPILE_LANGUAGE:CXX>:-Wfatal-errors;-ftemplate-backtrace-limit=${contexts}>")
   target_link_libraries(${target} PUBLIC myops::myops)

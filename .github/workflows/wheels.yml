@@ -9,14 +9,18 @@ permissions:
   contents: read
 
 env:
-  # A part serves one release exactly. "2.14" means the latest 2.14.x.
-  TORCH: 2.10 2.11 2.12 2.13 2.14.0 2.14 2.15 2.16
+  # A part serves one release exactly.
+  TORCH: 2.10.0 2.11.0 2.12.0 2.12.1 2.13.0 2.14.0 2.14.1 2.15.0 2.16.0
   PIP_NO_CACHE_DIR: "1"
 
 jobs:
   linux:
     runs-on: ubuntu-24.04
     container: quay.io/pypa/manylinux_2_28_x86_64
+    defaults:
+      run:
+        shell: bash
+    timeout-minutes: 180
     strategy:
       fail-fast: false
       matrix:
@@ -32,7 +36,12 @@ jobs:
           dnf config-manager --add-repo https://developer.download.nvidia.com/compute/cuda/repos/rhel8/x86_64/cuda-rhel8.repo
           dnf install -y cuda-nvcc-13-0 cuda-cudart-devel-13-0
       - run: make wheel
-      - run: scripts/check-wheel dist/*.whl "${TORCH%% *}" "${TORCH##* }"
+      - name: Check it beside the oldest torch and the newest
+        run: |
+          for release in "${TORCH%% *}" "${TORCH##* }"; do
+            rm -rf build  # A runner's disk has room for one.
+            scripts/check-wheel dist/*.whl "$release"
+          done
       - uses: actions/upload-artifact@v4
         with:
           name: linux-${{ matrix.python }}
@@ -40,6 +49,7 @@ jobs:
 
   macos:
     runs-on: macos-15
+    timeout-minutes: 180
     strategy:
       fail-fast: false
       matrix:
@@ -54,7 +64,12 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: make wheel
-      - run: scripts/check-wheel dist/*.whl "${TORCH%% *}" "${TORCH##* }"
+      - name: Check it beside the oldest torch and the newest
+        run: |
+          for release in "${TORCH%% *}" "${TORCH##* }"; do
+            rm -rf build  # A runner's disk has room for one.
+            scripts/check-wheel dist/*.whl "$release"
+          done
       - uses: actions/upload-artifact@v4
         with:
           name: macos-${{ matrix.python }}
