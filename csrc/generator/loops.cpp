@@ -5,6 +5,7 @@
 
 #include <numeric>
 #include <set>
+#include <utility>
 
 namespace myops::generator {
 namespace {
