@@ -36,6 +36,9 @@ add_custom_command(OUTPUT ${catalogue} VERBATIM DEPENDS myops "${facts}" "${writ
   COMMAND "${Python_EXECUTABLE}" -I "${writer}" "${facts}" "${CMAKE_CURRENT_BINARY_DIR}")
 target_sources(_C PRIVATE ${catalogue})
 
+if(POLICY CMP0177)
+  cmake_policy(SET CMP0177 NEW) # "./" is ".".
+endif()
 install(FILES ${catalogue} DESTINATION .)
 install(TARGETS _C LIBRARY DESTINATION ./${part})
 install(FILES "${CMAKE_CURRENT_BINARY_DIR}/_build.json" DESTINATION ./${part})

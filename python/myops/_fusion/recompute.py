@@ -84,11 +84,8 @@ class _Weak:
         tensor = self.tensor()
         if tensor is None or saved.address_of(tensor.untyped_storage()) != self.address:
             return None
-        return (
-            Kept(tensor.detach(), self.version)
-            if saved.version_of(tensor) == self.version
-            else None
-        )
+        is_intact = saved.version_of(tensor) == self.version
+        return Kept(tensor.detach(), self.version) if is_intact else None
 
 
 class _Earlier:
@@ -190,7 +187,7 @@ def _handle_of(slot: Any) -> Handle | None:
         return Handle(recomputation, view, Kept(counter, offer.version)) if recomputation else None
     if not is_cast:
         return None
-    cast = tensor if (base := saved.base_of(tensor)) is None else base
+    cast: Any = tensor if (base := saved.base_of(tensor)) is None else base
     node, number = cast.grad_fn.next_functions[0]
     reference = node.metadata.get((_CASTS, number))
     offer = reference and reference()
