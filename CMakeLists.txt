@@ -149,10 +149,12 @@ target_include_directories(myops PUBLIC
 # release after another, they are compiled once. `part` is where the rest is installed.
 set(core myops)
 set(part "")
+set(torch_of_build "${MYOPS_TORCH_ROOT}")
 set(libraries "${MYOPS_ORIGIN}/../../torch/lib;${MYOPS_TORCH_ROOT}/lib")
 if(MYOPS_SHARED_CORE)
   set(core myops_core)
   set(part "torch-${MYOPS_TORCH_VERSION}/")
+  set(torch_of_build "")  # It came without its dependencies, so no program can link it.
   set(libraries "${MYOPS_ORIGIN}/../../lib;${MYOPS_ORIGIN}/../../../torch/lib")
   add_library(myops_core SHARED)
   target_include_directories(myops_core PRIVATE "${PROJECT_BINARY_DIR}/include")

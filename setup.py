@@ -51,7 +51,6 @@ class CMakeBuild(build_ext):
         in_place = self.inplace or self.editable_mode
         package = ROOT / "python" / "myops" if in_place else Path(self.build_lib) / "myops"
         definitions = {
-            "CMAKE_PREFIX_PATH": sys.prefix,  # conda keeps torch's headers there.
             "MYOPS_BUILD_PYTHON": "ON",
             "MYOPS_SHARED_CORE": len(WHEEL_TORCHES) > 1,
             "MYOPS_TORCH_ROOT": torch,

@@ -10,6 +10,11 @@ make_environment() {
   "$1/bin/python" -m pip install --quiet "torch$([ "$2" = newest ] || echo "==$2.*")" "${@:3}"
 }
 
+enter_environment() {
+  export PATH=$1/bin:$PATH
+  export LDFLAGS="-L$1/lib -Wl,-rpath,$1/lib" # conda has its own libstdc++.
+}
+
 # stage <build folder> <CMake argument>...
 # Builds for the CPU, puts the Python package together in that folder, and points Python at it.
 stage() {

@@ -122,6 +122,28 @@ assert op in torch.distributed.tensor.DTensor._op_dispatcher._custom_op_handlers
     run(sys.executable, "-c", "\n".join(imports[:: 1 if myops_first else -1]) + script)
 
 
+def write_torch_headers(root):
+    headers = root / "include/torch/headeronly"
+    headers.mkdir(parents=True)
+    (root / "include/torch/csrc/api/include").mkdir(parents=True)
+    parts = {"MAJOR": 2, "MINOR": 14, "PATCH": 1}
+    (headers / "version.h").write_text(
+        "".join(f"#define TORCH_VERSION_{k} {v}\n" for k, v in parts.items())
+    )
+
+
+@pytest.mark.parametrize("installer", ["pip", "conda"])
+@pytest.mark.build
+def test_cmake_finds_the_headers_of_a_torch_package(tmp_path, installer):
+    package = tmp_path / "lib/python3.12/site-packages/torch"
+    root = package if installer == "pip" else tmp_path
+    write_torch_headers(root)
+    run(
+        "cmake", "-S", ROOT, "-B", tmp_path / "b", "-DMYOPS_CUDA=0", f"-DMYOPS_TORCH_ROOT={package}"
+    )
+    assert f"MYOPS_TORCH_ROOT:PATH={root}\n" in (tmp_path / "b/CMakeCache.txt").read_text()
+
+
 @pytest.mark.parametrize(
     ("variables", "message"),
     [
@@ -133,13 +155,7 @@ assert op in torch.distributed.tensor.DTensor._op_dispatcher._custom_op_handlers
 )
 @pytest.mark.build
 def test_a_cuda_torch_without_a_matching_toolkit(tmp_path, variables, message):
-    headers = tmp_path / "include/torch/headeronly"
-    headers.mkdir(parents=True)
-    (tmp_path / "include/torch/csrc/api/include").mkdir(parents=True)
-    parts = {"MAJOR": 2, "MINOR": 14, "PATCH": 1}
-    (headers / "version.h").write_text(
-        "".join(f"#define TORCH_VERSION_{k} {v}\n" for k, v in parts.items())
-    )
+    write_torch_headers(tmp_path)
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib/libc10_cuda.so").write_text("libcudart.so.99\n")
     command = ["cmake", "-S", ROOT, "-B", tmp_path / "b", f"-DCMAKE_PREFIX_PATH={tmp_path}"]
