@@ -71,6 +71,7 @@ add_group(graph
   formula/taylor.cpp
   formula/lineage.cpp
   formula/lower.cpp
+  formula/range.cpp
   formula/repair.cpp
   formula/source.cpp
   formula/stages.cpp

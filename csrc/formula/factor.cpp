@@ -11,8 +11,12 @@ constexpr int kDeepestFactoring = 100;  // Keeps the recursion within the stack.
 
 class Factoring {
  public:
-  Factoring(const Graph& graph, Arguments arguments, uint64_t invariant)
-      : graph_(graph), arguments_(arguments), invariant_(invariant), all_(staged_axes_of(graph)) {}
+  Factoring(const Graph& graph, Arguments arguments, uint64_t invariant, bool as_written)
+      : graph_(graph),
+        arguments_(arguments),
+        invariant_(invariant),
+        all_(staged_axes_of(graph)),
+        as_written_(as_written) {}
 
   Graph run(const std::vector<bool>& summed) {
     std::vector<int> results = replay(graph_, [&](const Step& step, int) {
@@ -60,7 +64,7 @@ class Factoring {
       return reduction.b < 0 ? term : term * length_along(axes, Symbol::at(reduction.b));
     }
     // The formula's own sums stay as written, since their order may be what makes them accurate.
-    if (!has_factor_[reduction.a] || reduction.operation == Operation::amax ||
+    if (as_written_ || !has_factor_[reduction.a] || reduction.operation == Operation::amax ||
         depth > kDeepestFactoring) {
       return reduction;
     }
@@ -115,6 +119,7 @@ class Factoring {
   Arguments arguments_;
   uint64_t invariant_;
   Axes all_;
+  bool as_written_;
   ActiveRecording recording_;
   std::vector<Axes> sets_;  // Those that are reduced over.
   std::vector<Axes> varies_;
@@ -126,8 +131,8 @@ class Factoring {
 }  // namespace
 
 Graph factored_graph(const Graph& graph, Arguments arguments, uint64_t invariant,
-                     const std::vector<bool>& summed) {
-  return Factoring(graph, arguments, invariant).run(summed);
+                     const std::vector<bool>& summed, bool as_written) {
+  return Factoring(graph, arguments, invariant, as_written).run(summed);
 }
 
 }  // namespace myops::formula

@@ -1,4 +1,5 @@
 #include <myops/formula/errors.h>
+#include <myops/formula/range.h>
 #include <myops/formula/repair.h>
 #include <myops/formula/stages.h>
 
@@ -254,13 +255,15 @@ std::string Stage::digest() const {
 }
 
 Stages::Stages(const DerivedGraph& routine, const Graph& lowered, uint64_t invariant)
-    : axes(staged_axes_of(lowered)) {
+    : axes(staged_axes_of(lowered)),
+      needs_whole_range(formula::needs_whole_range(lowered, routine.arguments, invariant)) {
   std::vector<bool> summed(routine.result_count());
   for (size_t r = 0; r < routine.gradients_in.size(); ++r) {
     const int argument = routine.gradients_in[r];
     summed[r] = argument < kMaxArguments && (invariant >> argument & 1) != 0;
   }
-  const Graph graph = factored_graph(lowered, routine.arguments, invariant, summed);
+  const Graph graph = factored_graph(needs_whole_range ? unflushed_graph(lowered) : lowered,
+                                     routine.arguments, invariant, summed, needs_whole_range);
   Cutter(graph, routine.arguments, invariant, *this).cut(summed);
   std::set<Axes> reduced;
   for (const Stage& stage : list) {

@@ -49,6 +49,7 @@ struct MYOPS_API Stages {
 
   Axes axes;
   bool has_one_kind_of_row = false;  // It reduces, and always over all of `axes`.
+  bool needs_whole_range = false;    // See range.h.
   std::vector<ShapeValue> shape_values;
   std::vector<Axes> varies;  // For each value.
   std::vector<Stage> list;   // In order. Those with outputs write nothing that a later one reads.
@@ -56,8 +57,8 @@ struct MYOPS_API Stages {
 
 // The same results, with what is constant along a row taken out of the sums that derivatives make.
 // Those then need no earlier reduction, and so share its stage. The `summed` results become their
-// sums over the staged axes.
+// sums over the staged axes. With `as_written`, terms that vary along a row stay whole.
 Graph factored_graph(const Graph& graph, Arguments arguments, uint64_t invariant,
-                     const std::vector<bool>& summed);
+                     const std::vector<bool>& summed, bool as_written);
 
 }  // namespace myops::formula

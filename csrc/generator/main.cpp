@@ -18,6 +18,7 @@
 #include <myops/formula/graph.cpp>
 #include <myops/formula/lineage.cpp>
 #include <myops/formula/lower.cpp>
+#include <myops/formula/range.cpp>
 #include <myops/formula/repair.cpp>
 #include <myops/formula/source.cpp>
 #include <myops/formula/stages.cpp>

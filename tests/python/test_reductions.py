@@ -248,6 +248,45 @@ def test_a_large_mean_loses_no_digits(length, device):
     assert myops.layer_norm(torch.full_like(x, 12345.678)).abs().max() < 1e-6
 
 
+def over_its_sum(terms, axis=-1):
+    return terms / terms.sum(axis, keepdim=True)
+
+
+# Each has the offsets of x that take its terms towards the ends of float32's range.
+OF_ANY_SIZE = {
+    "softmax": (lambda x: over_its_sum(x.exp()), [-82, -50, 45, 82]),
+    "down columns": (lambda x: over_its_sum(x.exp(), -2), [-82, -50, 45, 82]),
+    "plus one": (lambda x: x.exp() / (1 + x.exp().sum(-1, keepdim=True)), [45, 82]),
+    "gates": (lambda x: over_its_sum(x.sigmoid()), [-82, -50]),
+    "powers of two": (lambda x: over_its_sum(x.exp2()), [-120, 120]),
+    "tails": (lambda x: over_its_sum(torch.erfc(x / 8)), [56, 70]),
+    "over a mean": (lambda x: x.exp() / x.exp().mean(-1, keepdim=True), [-82, 82]),
+    "over a maximum": (lambda x: x.exp() / x.exp().amax(-1, keepdim=True), [-82, 82]),
+}
+
+
+@pytest.mark.parametrize("name", OF_ANY_SIZE)
+def test_a_divisor_may_have_any_size(name, device):
+    function, offsets = OF_ANY_SIZE[name]
+    op = defined(function)
+    for offset in offsets:
+        x = (offset + torch.linspace(-8, 3, 35).view(5, 7)).to(device)
+        x[:, -1] = x[-1] = offset + torch.rand(()).item()  # No sum is subnormal.
+        check_orders(op, function, [x], 1)
+        x.requires_grad_()
+        small = torch.randn_like(x) * 1e-3
+        ours, exact = (torch.autograd.grad(y, x, small)[0] for y in (op(x), function(x.double())))
+        torch.testing.assert_close(ours, exact, rtol=0, atol=1e-4 * exact.abs().max())
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale"), [(torch.float32, 1e30), (torch.float32, 1e-30), (torch.float64, 1e200)]
+)
+def test_a_quotient_of_sums_does_not_depend_on_their_scale(dtype, scale, device):
+    op, x = defined(lambda x: over_its_sum(x)), torch.rand(3, 9, dtype=dtype, device=device) + 1
+    check_orders(lambda x: op(x * scale), over_its_sum, [x], 1)
+
+
 def test_sums_are_wide(device):
     x = torch.full([2, 100_000], 0.1, dtype=torch.bfloat16, device=device)
     op = defined(lambda x: x.sum(-1, keepdim=True).expand_as(x))

@@ -19,6 +19,9 @@ class Job {
   // Of the routine's results. `tensor` must outlive the job. A sum is divided by `divisor`.
   void set_result(int index, const at::Tensor& tensor, bool summed, double divisor = 1);
 
+  // The CPU flushes them in a derivative's plan.
+  void keep_subnormals() { plan_.is_derivative = false; }
+
   // It throws myops::cuda::Unavailable if there can be no plan, or no kernel.
   void run(const Layout<int64_t>& layout, const Specialization& specialized, bool on_cuda);
 

@@ -55,6 +55,7 @@ class StagedPass {
       }
     }
     Job job(values_, staged_.outputs, device_);
+    if (stages_.needs_whole_range) job.keep_subnormals();
     for (int r = 0; r < staged_.outputs; ++r) {
       if (outputs_[r].defined()) job.set_result(r, outputs_[r], is_summed(r));
     }
@@ -123,6 +124,7 @@ class StagedPass {
     for (const int value : stage.sources) sources.arguments.push_back(values_.arguments[value]);
     const Layout<int64_t> layout = layout_.resized(sizes_of(stage, sources));
     Job job(sources, static_cast<int>(stage.results.size()), device_);
+    if (stages_.needs_whole_range) job.keep_subnormals();
     for (int r = 0; r < std::ssize(stage.results); ++r) {
       const Result& result = stage.results[r];
       if (!part.is_wanted[r]) continue;
