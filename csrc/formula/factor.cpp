@@ -8,6 +8,7 @@ namespace myops::formula {
 namespace {
 
 constexpr int kDeepestFactoring = 100;  // Keeps the recursion within the stack.
+constexpr size_t kMostScales = 8;       // Each square doubles their number.
 
 class Factoring {
  public:
@@ -31,10 +32,22 @@ class Factoring {
   }
 
  private:
-  // The first is constant along the axes in question.
-  struct Product {
-    Symbol constant, varying;
+  // A product with, or a quotient by, a step that is constant along the axes in question.
+  struct Scale {
+    Operation operation;
+    int step;
   };
+
+  struct Product {
+    std::vector<Scale> scales;
+    Symbol varying;
+  };
+
+  // One at a time. Their own product, such as a norm's inverse cube, may be out of range.
+  static Symbol scaled(Symbol x, const std::vector<Scale>& scales) {
+    for (const auto [operation, step] : scales) x = Step{operation, x.step, step};
+    return x;
+  }
 
   // Means are what the other results mostly need already.
   Symbol total_of(int step) {
@@ -78,28 +91,31 @@ class Factoring {
         (step.operation == Operation::where && is_constant_along(axes, step.c))) {
       return Step{step.operation, of(step.a).step, of(step.b).step, step.c};
     }
-    const auto [constant, varying] = split(axes, reduction.a, depth);
-    return varying.step == reduction.a ? reduction : constant * of(varying.step);
+    const auto [scales, varying] = split(axes, reduction.a, depth);
+    return varying.step == reduction.a ? reduction : scaled(of(varying.step), scales);
   }
 
   Product split(Axes axes, int index, int depth) {
-    if (is_constant_along(axes, index)) return {Symbol::at(index), 1};
+    if (is_constant_along(axes, index)) return {{{Operation::multiply, index}}, 1};
     if (const auto found = split_.find({axes, index}); found != split_.end()) return found->second;
     const Step step = recording_[index];
     const ZeroAbsorbs as_the_step_does(step.zero_absorbs);
-    Product product{1, Symbol::at(index)};
+    Product product{{}, Symbol::at(index)};
     if (depth > kDeepestFactoring) return product;
     if (step.operation == Operation::multiply) {
-      const Product a = split(axes, step.a, depth + 1);
-      const Product b = split(axes, step.b, depth + 1);
-      product = {a.constant * b.constant, a.varying * b.varying};
+      product = split(axes, step.a, depth + 1);
+      const Product other = split(axes, step.b, depth + 1);
+      product.scales.insert(product.scales.end(), other.scales.begin(), other.scales.end());
+      product.varying = product.varying * other.varying;
     } else if (step.operation == Operation::add && step.a == step.b) {
       product = split(axes, step.a, depth + 1);
-      product.constant = product.constant * 2;
+      product.scales.push_back({Operation::multiply, Symbol(2).step});
     } else if (step.operation == Operation::divide && is_constant_along(axes, step.b)) {
       product = split(axes, step.a, depth + 1);
-      product.constant = product.constant / Symbol::at(step.b);
+      product.scales.push_back({Operation::divide, step.b});
     }
+    if (product.scales.size() > kMostScales)
+      product.scales = {{Operation::multiply, scaled(1, product.scales).step}};
     return split_[{axes, index}] = product;
   }
 

@@ -287,6 +287,18 @@ def test_a_quotient_of_sums_does_not_depend_on_their_scale(dtype, scale, device)
     check_orders(lambda x: op(x * scale), over_its_sum, [x], 1)
 
 
+@pytest.mark.parametrize("name", ["rms_norm", "layer_norm", "normalize"])
+@pytest.mark.parametrize(("scale", "orders"), [(1e-16, 1), (1e-8, 2), (1e8, 2), (1e16, 1)])
+def test_a_norm_does_not_depend_on_its_rows_scale(name, scale, orders, device):
+    def normalize(x, eps=0.0):
+        return x / (x.norm(dim=-1, keepdim=True) + eps)
+
+    built_in = ROWS_BY_NAME.get(name)
+    op, eager = (built_in.function, built_in.eager) if built_in else (defined(normalize), normalize)
+    x = torch.randn(3, 20, device=device)
+    check_orders(lambda x: op(x * scale, eps=0), lambda x: eager(x, eps=0), [x], orders)
+
+
 def test_sums_are_wide(device):
     x = torch.full([2, 100_000], 0.1, dtype=torch.bfloat16, device=device)
     op = defined(lambda x: x.sum(-1, keepdim=True).expand_as(x))
