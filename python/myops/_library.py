@@ -36,8 +36,8 @@ def rebuild_command() -> str:
     )
 
 
-def _refuse(reason: str) -> ImportError:
-    return ImportError(f"{reason} Build it for this torch with:\n    {rebuild_command()}")
+def _refuse(reason: str, remedy: str = "Build it") -> ImportError:
+    return ImportError(f"{reason} {remedy} for this torch with:\n    {rebuild_command()}")
 
 
 def _find_part() -> tuple[Path, dict[str, Any]]:
@@ -54,7 +54,8 @@ def _find_part() -> tuple[Path, dict[str, Any]]:
     if not built:
         raise _refuse(f"myops has not been built in {PACKAGE}.")
     raise _refuse(
-        f"myops was built for torch {', '.join(built)}, but torch {torch.__version__} is in use."
+        f"myops was built for torch {', '.join(built)}, but torch {torch.__version__} is in use.",
+        f"Install torch=={built[-1]}, or build myops",
     )
 
 

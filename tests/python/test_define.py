@@ -280,6 +280,11 @@ def test_names_are_checked(name):
         myops.define(name)
 
 
+def test_a_forgotten_library_is_shown_its_place():
+    with pytest.raises(ValueError, match=r'@myops\.define\("mylib"\)'):
+        myops.define(too_long)
+
+
 def test_another_thread_may_draw_random_numbers():
     def cube(x):
         loader = threading.Thread(target=lambda: (torch.rand(3), random.random()))

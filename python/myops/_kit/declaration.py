@@ -36,6 +36,8 @@ def check_name(what: str, name: object, taken: set[str]) -> None:
 
 
 def check_library(library: object) -> None:
+    if callable(library):
+        raise FormulaError("""write the library's name first, as in @myops.define("mylib")""")
     check_name("the library's name", library, _TAKEN_LIBRARIES)
 
 
