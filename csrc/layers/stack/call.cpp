@@ -3,7 +3,8 @@
 #include <myops/layers/stack/call.h>
 #include <myops/runtime/dispatch_keys.h>
 
-#include <ranges>
+#include <algorithm>
+#include <numeric>
 
 namespace myops::layers::stack {
 namespace {
@@ -107,8 +108,9 @@ class NetworkWriter {
               kName);
     const pointwise::Specialization& specialized = routine.specialized(types);
     step.forward = specialized.cpu_method();
-    fits_ = std::ranges::equal(results_of(specialized, step.forward),
-                               std::views::iota(0, network_.rows));
+    std::vector<int> in_order(network_.rows);  // Older versions of Clang cannot compile views.
+    std::iota(in_order.begin(), in_order.end(), 0);
+    fits_ = results_of(specialized, step.forward) == in_order;
     add_backward(routine, types, step);
     add_result(std::move(step), width);
   }
