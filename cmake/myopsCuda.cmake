@@ -17,7 +17,7 @@ endif()
 # Leaves `obstacle` empty if there is an nvcc of the major version that torch was built with.
 function(_myops_find_nvcc)
   set(library "${MYOPS_TORCH_ROOT}/lib/libc10_cuda.so")
-  if(MYOPS_SHARED_CORE)  # It serves every torch. Where a driver is too old for it, NVRTC steps in.
+  if(MYOPS_SHARED_CORE AND NOT APPLE)  # It serves every torch. Where a driver is too old for it, NVRTC steps in.
     set(major "1[2-9]")
     set(obstacle "there is no nvcc 12 or newer")
   elseif(EXISTS "${library}")
