@@ -195,7 +195,7 @@ CHANGES = {
 
 @pytest.mark.parametrize("name", CHANGES)
 def test_a_converted_module_does_not_go_stale(name):
-    if name == "class_of_settings" and torch.__version__ < "2.11":
+    if name == "class_of_settings" and torch.__version__ < "2.12":
         pytest.xfail("this Dynamo has no guard on a number that is read from a class itself")
     build, change = CHANGES[name]
     original, x = build().double(), torch.randn(2, 4, 5, dtype=torch.float64)

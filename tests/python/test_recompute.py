@@ -129,8 +129,8 @@ def gradients(model, x):
 @ways
 @pytest.mark.parametrize("name", MODELS)
 def test_less_is_kept_and_gradients_keep_their_bits(name, way):
-    if name == "function" and way is not myops.convert and torch.__version__ < "2.11":
-        pytest.xfail("this Dynamo does not say what a Function has saved")
+    if name == "function" and way is not myops.convert and torch.__version__ < "2.14":
+        pytest.xfail("this Dynamo does not say that a Function has saved what it transposes")
     original, x = model_of(name), torch.randn(ROWS, WIDTH)
     ours, keeping = way(copy.deepcopy(original)), way(copy.deepcopy(original), recompute=False)
     assert units_left(ours, x) == pytest.approx(MODELS[name][1], abs=0.2)
