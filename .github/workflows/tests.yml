@@ -45,6 +45,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+      - run: sudo apt-get update -qq && sudo apt-get install -y -qq clang libomp-dev
       - run: scripts/check-versions "$RELEASE"
         env:
           RELEASE: ${{ matrix.release }}
