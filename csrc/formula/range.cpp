@@ -8,10 +8,6 @@
 namespace myops::formula {
 namespace {
 
-bool is_flushing_primitive(const Step& step) {
-  return step.operation == Operation::primitive && kFlushes[step.primitive];
-}
-
 // For each step, the share of the type's exponents that its value may span if the inputs span all.
 std::vector<double> spans_of(const Graph& graph, Arguments arguments) {
   const std::vector<bool> has_maximum =
@@ -70,7 +66,7 @@ bool needs_whole_range(const Graph& graph, Arguments arguments, uint64_t invaria
   for (const Step& step : graph.steps())
     varies.push_back(variation_of(step, varies, all, invariant));
   return std::ranges::any_of(graph.steps(), [&](const Step& step) {
-    // Factoring multiplies a divisor by itself, which one of half the range survives.
+    // Factoring sums the terms before it divides them. Those of half the range leave room for that.
     if (step.operation != Operation::divide || !is_reduced[step.b] || spans[step.b] <= 0.5)
       return false;
     return (varies[step.a] & ~varies[step.b]) != 0 || may_be_flushed[step.b];

@@ -9,6 +9,10 @@
 
 namespace myops::formula {
 
+inline bool is_flushing_primitive(const Step& step) {
+  return step.operation == Operation::primitive && kFlushes[step.primitive];
+}
+
 // The arguments with a bit in `invariant` have one value for each row.
 bool needs_whole_range(const Graph& graph, Arguments arguments, uint64_t invariant);
 

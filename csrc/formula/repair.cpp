@@ -1,4 +1,5 @@
 #include <myops/formula/axes.h>
+#include <myops/formula/range.h>
 #include <myops/formula/repair.h>
 
 #include <algorithm>
@@ -109,8 +110,7 @@ class CarefulSteps {
 
 Repairable repairable(const Graph& graph, bool products_flush) {
   const auto flushes = [](const Step& step) {
-    return step.operation == Operation::power ||
-           (step.operation == Operation::primitive && kFlushes[step.primitive]);
+    return step.operation == Operation::power || is_flushing_primitive(step);
   };
   const std::vector<bool> may_be_flushed = downstream_of(
       graph, [&](const Step& step) { return flushes(step) || (products_flush && scales(step)); });
